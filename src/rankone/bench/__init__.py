@@ -1,0 +1,1 @@
+"""Cases, timing, the machine's limits, tables and plots."""
