@@ -144,6 +144,8 @@ def subroutine(write: Callable[..., Any]) -> Function:
     return Function(write, separate=True)
 
 
-def call_through(code: Value, *arguments: Operand | Struct, returns: Type | None = None) -> Value:
-    """Call the function at an address."""
+def call_through(
+    code: str | Value, *arguments: Operand | Struct, returns: Type | None = None
+) -> Value:
+    """Call the function at an address, or one that the loader knows by name."""
     return call(code, returns, *(x.address if isinstance(x, Struct) else x for x in arguments))

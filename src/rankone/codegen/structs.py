@@ -50,9 +50,14 @@ class Struct:
         for name, value in fields.items():
             setattr(self, name, value)
 
+    def assign(self, other: Self) -> None:
+        self.update(**{name: getattr(other, name) for name in self._fields})
+
     def copy(self) -> Self:
         """A local copy, which LLVM can keep in registers."""
-        return self.local(**{name: getattr(self, name) for name in self._fields})
+        new = self.local()
+        new.assign(self)
+        return new
 
     def field(self, name: str) -> Pointer:
         place: Pointer = self.address + getattr(self.layout, name).offset
@@ -70,7 +75,7 @@ class Struct:
     def _write(self, name: str, value: Any) -> None:
         annotation, place = self._fields[name], self.field(name)
         if _is_struct(annotation):
-            annotation(place).update(**{part: getattr(value, part) for part in value._fields})
+            annotation(place).assign(value)
         else:
             place.store(as_value(value, machine_type(annotation)).to(place.element))
 

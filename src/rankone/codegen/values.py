@@ -237,5 +237,9 @@ def round_up(x: Operand, multiple: Operand) -> Value:
     return ceil_div(x, multiple) * multiple
 
 
+def bit_length(x: Value) -> Value:
+    return x.type.bits - call(f"llvm.ctlz.{x.type.suffix}", x.type, x, False)
+
+
 def any_lane(mask: Value) -> Value:
     return mask.view(Type("uint", mask.type.lanes)) != 0

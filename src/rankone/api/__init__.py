@@ -1,0 +1,1 @@
+"""What users call: checks, dtypes and kinds of array."""

@@ -1,0 +1,114 @@
+"""`gemm`: c ← alpha·a@b + beta·c, in place."""
+
+from dataclasses import replace
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rankone.api import dtypes
+from rankone.api.operands import Array, DType, apart_from, as_array, overlaps_itself, product_shape
+from rankone.kernels.epilogue import Scale
+from rankone.runtime import routes
+from rankone.runtime.entry import native_multiply
+
+Output = TypeVar("Output")
+
+
+class Update(NamedTuple):
+    table: int
+    scalars: Array  # alpha and beta
+    address: int
+
+
+def gemm(a: ArrayLike, b: ArrayLike, c: Output, *, alpha: complex = 1, beta: complex = 1) -> Output:
+    """Set c to alpha·a@b + beta·c, in place, and return it.
+
+    c is any writable array or view, and may overlap a and b. Their batch axes are broadcast to
+    c's. As in BLAS, beta=0 never reads c and alpha=0 never reads a or b. If the product is
+    interrupted, the contents of c are unspecified.
+    """
+    left, right, output = as_array(a), as_array(b), _writable(c)
+    alpha, beta = _number("alpha", alpha), _number("beta", beta)
+    if not output.dtype.isnative:
+        output[...] = gemm(left, right, as_array(output), alpha=alpha, beta=beta)
+        return c
+    if alpha == 0 or left.shape[-1:] == (0,):  # no terms, so not even an infinite alpha matters
+        _check_shapes(left, right, output)
+        left, right, alpha = left[..., :0], right[..., :0, :] if right.ndim > 1 else right[:0], 0
+    update = _update(left.dtype, right.dtype, output.dtype, alpha, beta)
+    left, right = apart_from(output, left), apart_from(output, right)
+    if (
+        native_multiply()(update.table, left, right, output, None, update.address, 0)
+        is NotImplemented
+    ):
+        _check_shapes(left, right, output)
+    return c
+
+
+def _writable(c: object) -> Array:
+    if not isinstance(c, np.ndarray):
+        raise TypeError(f"gemm updates c in place, so it must be an array, not {type(c).__name__}")
+    if not c.flags.writeable:
+        raise ValueError("gemm: c is read-only")
+    if overlaps_itself(output := np.asarray(c)):
+        raise ValueError("gemm: c overlaps itself, as a broadcast view does")
+    return output
+
+
+def _check_shapes(a: Array, b: Array, c: Array) -> None:
+    shape = product_shape("gemm", a.shape, b.shape)
+    core, extra = (a.ndim > 1) + (b.ndim > 1), c.ndim - len(shape)
+    fits = extra >= 0 and all(
+        ours == theirs or (ours == 1 and axis < len(shape) - core)
+        for axis, (ours, theirs) in enumerate(zip(shape, c.shape[extra:], strict=True))
+    )
+    if not fits:
+        raise ValueError(f"gemm: a @ b has shape {shape}, which doesn't fit c's shape {c.shape}")
+
+
+def _number(name: str, value: Any) -> complex:
+    if type(value) in (int, float):
+        number: complex = value
+    elif np.ndim(value) == 0 and np.can_cast(np.asarray(value).dtype, complex, "same_kind"):
+        number = np.asarray(value).item()
+    else:
+        raise TypeError(f"gemm: {name} must be a number, not {type(value).__name__}")
+    return number if number.imag else number.real
+
+
+@lru_cache(maxsize=256)
+def _update(a: DType, b: DType, c: DType, alpha: complex, beta: complex) -> Update:
+    choice = dtypes.required("gemm", a, b)
+    dtypes.required_element("gemm", c)
+    real = np.dtype(np.float32) if dtypes.is_bfloat16(c) else c
+    if not np.can_cast(choice.dtype, real, "same_kind"):
+        raise TypeError(
+            f"gemm can't cast the {choice.dtype} product to c's {c} by the rule 'same_kind'"
+        )
+    for name, number in (("alpha", alpha), ("beta", beta)):
+        if number.imag and c.kind != "c":
+            raise TypeError(f"gemm: {name}={number} is complex, and c is {c}")
+        if c.kind in "biu" and number.real % 1 != 0:
+            raise ValueError(f"gemm: {name}={number} is not a whole number, and c is {c}")
+    if c.kind in "iu":  # they wrap like everything else
+        work, scalars = (
+            c,
+            np.array([int(x.real) % 2**64 for x in (alpha, beta)], np.uint64).astype(c),
+        )
+    else:
+        work = c if c.kind == "b" else np.result_type(choice.dtype, real, np.float32)
+        scalars = np.array([alpha, beta], work)
+    plain = alpha == 1 and beta == 0 and choice.dtype == c
+    table = (
+        choice.table if plain else _table(choice, c, work, beta != 0, not (alpha.imag or beta.imag))
+    )
+    return Update(table, scalars, scalars.ctypes.data)
+
+
+@cache
+def _table(choice: dtypes.Choice, c: DType, work: DType, reads_c: bool, real_scalars: bool) -> int:
+    stored, scalars = (dtypes.required_element("gemm", dtype) for dtype in (c, work))
+    epilogue = Scale(stored, choice.recipe.epilogue.c, scalars, reads_c, real_scalars)
+    return routes.open_table(replace(choice.recipe, epilogue=epilogue))

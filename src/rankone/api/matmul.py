@@ -1,0 +1,70 @@
+"""`matmul`: native for plain arrays, and this file's Python for the rest."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from rankone.api import dtypes
+from rankone.api.operands import Array, apart_from, as_array, has_own_rules, overlaps_itself
+from rankone.runtime.entry import native_multiply, new_matmul
+from rankone.runtime.gufunc import own_gufunc
+
+_DOC = """matmul(a, b, /, out=None, *, dtype=None, casting='same_kind', order='K', \
+subok=True, signature=None, axes=None)
+--
+
+The matrix product of two arrays, with the behaviour and keywords of numpy.matmul.
+
+The result has the same bits on every CPU and thread count. Operands may have any strides, and are
+converted to the result's dtype as they are read, without a copy. If the product is interrupted,
+the contents of `out` are unspecified.
+"""
+
+
+class Matmul(Protocol):
+    def __call__(
+        self,
+        a: ArrayLike,
+        b: ArrayLike,
+        /,
+        out: Any = None,
+        *,
+        dtype: DTypeLike | None = None,
+        casting: str = "same_kind",
+        order: str = "K",
+        subok: bool = True,
+        signature: Any = None,
+        axes: Any = None,
+    ) -> Any: ...
+
+
+def _matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
+    output = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+    if has_own_rules(a) or has_own_rules(b) or has_own_rules(output):
+        return np.matmul(a, b, out=out, **keywords)
+    a, b = as_array(a), as_array(b)
+    if keywords.keys() <= {"dtype"}:
+        result = _without_copies(a, b, output, keywords.get("dtype"))
+        if result is not NotImplemented:
+            return result
+    return own_gufunc()(a, b, out=out, **keywords)
+
+
+def _without_copies(a: Array, b: Array, out: object, dtype: DTypeLike | None) -> Any:
+    """The product if the driver can do it as asked. Otherwise the gufunc casts, or complains."""
+    choice = dtypes.choose(a.dtype, b.dtype, dtype)
+    if not choice:
+        return NotImplemented
+    if out is None:
+        return native_multiply()(choice.table, a, b, choice.dtype, None, 0, 0)
+    if not isinstance(out, np.ndarray) or out.dtype != choice.dtype or not out.flags.writeable:
+        return NotImplemented
+    if out.ndim != max(a.ndim, b.ndim, 2) - (a.ndim == 1) - (b.ndim == 1) or overlaps_itself(out):
+        return NotImplemented
+    c = np.asarray(out)
+    result = native_multiply()(choice.table, apart_from(c, a), apart_from(c, b), c, None, 0, 0)
+    return result if result is NotImplemented else out
+
+
+matmul: Matmul = new_matmul(_matmul, _DOC)

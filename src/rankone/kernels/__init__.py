@@ -1,0 +1,1 @@
+"""Generators for the parts of a product, and the loops that put them together."""

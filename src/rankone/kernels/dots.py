@@ -1,0 +1,127 @@
+"""Matrix times vector with k contiguous: the tile's vectors run along k."""
+
+from collections.abc import Iterator
+from functools import reduce
+
+from rankone.codegen import (
+    Function,
+    Int,
+    Pointer,
+    Struct,
+    Target,
+    Value,
+    Variable,
+    current_target,
+    first_lanes,
+    function,
+    gather,
+    loop,
+    repeat,
+    select,
+    when,
+)
+from rankone.kernels.arithmetic import CHAIN_BYTES, Arithmetic
+from rankone.kernels.elements import Element
+from rankone.kernels.matrix import Matrix
+from rankone.kernels.tile import Panel, Sums, Tile, multiply_run
+
+_MOST_ROWS = 4  # streams from memory; more gain nothing
+
+
+class Dots(Struct):
+    """One group of k: totals[i] = Σ a[i, p]·x[p]."""
+
+    rows: Int
+    depth: Int
+    a: Matrix
+    x: Matrix
+    totals: Matrix
+    buffer: Pointer  # room for a contiguous copy of x
+
+
+def dot_rows(arithmetic: Arithmetic, target: Target) -> int:
+    """How many rows share each load of x."""
+    registers = CHAIN_BYTES // target.vector_bytes
+    free = target.registers - registers - (0 if target.is_x86 else 1)  # x86 multiplies from memory
+    return max(1, min(_MOST_ROWS, free // (registers * arithmetic.chains)))
+
+
+def dots_function(arithmetic: Arithmetic, a_source: Element, x_source: Element) -> Function:
+    lanes = CHAIN_BYTES // arithmetic.item.size
+
+    def multiply(dots: Dots, x: Pointer, first: Int, rows: int) -> None:
+        sums = Sums(arithmetic, Tile(rows, 1, lanes))
+        left = Variable(dots.depth)
+
+        def panels(
+            a: Pointer, x: Pointer, present: Int | None
+        ) -> tuple[Panel[list[Value]], Panel[Value]]:
+            def read(source: Element, at: Pointer) -> Value:
+                loaded = (
+                    source.load(at, lanes)
+                    if present is None
+                    else source.load_first(at, present, lanes)
+                )
+                return arithmetic.admit(loaded, source)
+
+            return (
+                Panel(
+                    a,
+                    lanes * a_source.size,
+                    lambda at, r: arithmetic.spread(read(a_source, at + r * dots.a.row)),
+                ),
+                Panel(x, lanes * x_source.size, lambda at, _: read(x_source, at)),
+            )
+
+        def whole_vectors() -> Iterator[None]:
+            with repeat(lambda: left >= lanes):
+                yield
+                left.set(left - lanes)
+                finals = [
+                    final
+                    for place in sums.places
+                    if (final := arithmetic.is_final(sums[place])) is not None
+                ]
+                if finals:
+                    left.set(select(reduce(Value.__and__, finals), 0, left))
+
+        a_panel, x_panel = panels(dots.a.element(first, 0), x, None)
+        multiply_run(sums, a_panel, x_panel, whole_vectors())
+        with when(left > 0):
+            before = [chain.get() for chain in sums.registers]
+            multiply_run(sums, *panels(a_panel.here, x_panel.here, left.get()), range(1))
+            if not arithmetic.ignores_zeros:
+                for chain, old in zip(sums.registers, before, strict=True):
+                    chain.set(select(first_lanes(left, old.type), chain, old))
+        for r in range(rows):
+            dots.totals.element(first + r, 0).store(
+                _fold(arithmetic, arithmetic.settle(sums[r, 0]))
+            )
+
+    @function
+    def dots(given: Dots) -> None:
+        job = given.copy()
+        with when(job.x.row != x_source.size):
+            for p in loop(job.depth):
+                (job.buffer + p * x_source.size).store(x_source.load(job.x.element(p, 0)))
+            job.x.data = job.buffer
+        i = Variable(0)
+        for rows in sorted({dot_rows(arithmetic, current_target()), 1}, reverse=True):
+            with repeat(lambda: i + rows <= job.rows):  # noqa: B023 (called at once)
+                multiply(job, job.x.data, i.get(), rows)
+                i.set(i + rows)
+
+    return dots
+
+
+def _fold(arithmetic: Arithmetic, totals: Value) -> Value:
+    """Add the upper half of the chains to the lower half until one is left, and then zero."""
+    parts = arithmetic.total.parts
+    while totals.type.lanes > parts:
+        half = totals.type.lanes // 2
+        low, high = totals.pick(range(half)), totals.pick(range(half, 2 * half))
+        if low.type.is_float and low.type.size < 16:  # a register's unused lanes might raise a flag
+            totals = gather([arithmetic.add(low.lane(i), high.lane(i)) for i in range(half)])
+        else:
+            totals = arithmetic.add(low, high)
+    return arithmetic.add(totals, arithmetic.zero(1))

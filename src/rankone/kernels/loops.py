@@ -1,0 +1,318 @@
+"""The loop nest, from one task down to the strips. It is compiled once and serves every dtype."""
+
+from rankone.codegen import (
+    NULL,
+    Int,
+    Operand,
+    Pointer,
+    Struct,
+    Value,
+    Variable,
+    atomics,
+    call_through,
+    ceil_div,
+    function,
+    leave,
+    loop,
+    maximum,
+    minimum,
+    otherwise,
+    select,
+    subroutine,
+    when,
+)
+from rankone.kernels.arithmetic import GROUP, RUN
+from rankone.kernels.dots import Dots
+from rankone.kernels.epilogue import Block
+from rankone.kernels.matrix import Matrix
+from rankone.kernels.passes import MIRROR_BAND
+from rankone.kernels.plan import Path, Plan
+from rankone.kernels.product import Part, Product
+from rankone.kernels.strips import Sweep
+
+_CYCLES_A_POLL = 100_000_000  # some 30 ms. A poll may wait 5 ms for the GIL, so not more often.
+_EVERY_COLUMN = 1 << 61  # the reach of a product that isn't a triangle
+
+
+class Job(Struct):
+    """What the threads of one product share."""
+
+    product_at: Pointer
+    plan_at: Pointer
+    partial_sums: Pointer  # an m x n matrix for each group, if threads split k
+    poll: Pointer  # poll(job) sets `stop` if the user has interrupted
+    stop: Int
+
+    @property
+    def product(self) -> Product:
+        return Product(self.product_at)
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(self.plan_at)
+
+    def partial(self, group: Operand) -> Matrix:
+        size, m, n = self.product.kernels.sum_size, self.product.m, self.product.n
+        return Matrix.local(
+            data=self.partial_sums + group * m * n * size, row=n * size, column=size
+        )
+
+
+class Worker(Struct):
+    """One thread's own buffers."""
+
+    packed_a: Pointer
+    packed_b: Pointer
+    carry: Pointer
+    sums: Pointer
+    spare_sums: Pointer
+    b_held: Pointer  # where the contents of `packed_b` came from, and how much
+    b_held_size: Int
+    until_poll: Int
+
+    @staticmethod
+    def size_of(plan: Plan) -> Int:
+        return plan.packed_a + plan.packed_b + plan.carry + plan.sums + plan.spare_sums
+
+    @classmethod
+    def within(cls, memory: Pointer, plan: Plan) -> "Worker":
+        worker = cls.local(b_held=NULL, b_held_size=0, until_poll=_CYCLES_A_POLL)
+        for buffer in ("packed_b", "packed_a", "carry", "sums", "spare_sums"):
+            setattr(worker, buffer, memory)
+            memory += getattr(plan, buffer)
+        return worker
+
+
+@subroutine
+def run_task(job: Job, worker: Worker, task: Int) -> None:
+    """Find the task's block of C and its stretch of the batch, and multiply them."""
+    plan, piece, rest = job.plan, job.product.copy(), Variable(task)
+
+    def digit(base: Int) -> Int:
+        low = rest % base
+        rest.set(rest // base)
+        return low
+
+    i, j = digit(plan.row_blocks) * plan.mc, digit(plan.column_blocks) * plan.nb
+    group = digit(plan.k_blocks)
+    piece.update(
+        m=minimum(plan.mc, piece.m - i),
+        n=minimum(plan.nb, piece.n - j),
+        a=piece.a.corner(i, 0),
+        b=piece.b.corner(0, j),
+        c=piece.c.corner(i, j),
+        d=piece.d.corner(i, j),
+    )
+    reach = select(plan.triangle, i - j + 1, _EVERY_COLUMN)
+    for from_end in loop(1, piece.axes):
+        axis = piece.axis(piece.axes - 1 - from_end)
+        piece.move(axis, digit(axis.length))
+    last = piece.axis(maximum(piece.axes - 1, 0))
+    first = rest * plan.chunk
+    count = select(piece.axes > 0, minimum(plan.chunk, last.length - first), 1)
+    piece.move(last, first)
+
+    with when(reach + piece.m <= 1):  # wholly above the diagonal
+        leave()
+    with when(plan.path == Path.STACK):
+        call_through(plan.stack_code, count, piece.a.data, piece.b.data, piece.c.data)
+    with otherwise():
+        with when(plan.k_blocks > 1):
+            _sum_group(job, worker, piece, reach, group * GROUP, job.partial(group).corner(i, j))
+            leave()
+        for _ in loop(count):
+            with when(plan.path == Path.DIRECT):
+                multiply_directly(piece, plan)
+            with otherwise():
+                _multiply_block(job, worker, piece, reach)
+            piece.move(last, 1)
+    _checkpoint(job, worker, count * piece.kernels.cycles(piece.m, piece.n, minimum(piece.k, RUN)))
+
+
+@function
+def multiply_directly(piece: Product, plan: Plan) -> None:
+    """One run, on the operands as they lie."""
+    a, b = piece.a, piece.b
+    sweep = Sweep.local(
+        columns=piece.n,
+        reach=_EVERY_COLUMN,
+        depth=piece.k,
+        a=a.data,
+        a_row=a.row,
+        a_step=a.column,
+        a_strip=plan.mr * a.row,
+        b=b.data,
+        b_step=b.row,
+        b_panel=piece.kernels.nr * b.column,
+        b_ahead=0,
+        c=piece.c.data,
+        c_row=piece.c.row,
+        adds=False,
+        resumes=False,
+        suspends=False,
+        carry=NULL,
+    )
+    _multiply_band(piece, plan, sweep, piece.m)
+
+
+def _multiply_block(job: Job, worker: Worker, piece: Product, reach: Int) -> None:
+    """One block of C, through all of k."""
+    plan, size = job.plan, piece.kernels.sum_size
+    with when(plan.path == Path.TALL):
+        call_through(plan.stack_code, piece.m, piece.a.data, piece.b.data, piece.c.data)
+    with otherwise():
+        sums = Matrix.local(
+            data=select(plan.in_c, piece.c.data, worker.sums),
+            row=select(plan.in_c, piece.c.row, plan.sums_row),
+            column=size,
+        )
+        spare = Matrix.local(data=worker.spare_sums, row=plan.sums_row, column=size)
+        for start in loop(0, maximum(piece.k, 1), GROUP):
+            _sum_group(
+                job,
+                worker,
+                piece,
+                reach,
+                start,
+                Matrix(select(start == 0, sums.address, spare.address)),
+            )
+            with when(_stopped(job)):
+                leave()
+            with when(start > 0):
+                _finish(piece, Part.ACCUMULATE, reach, spare, sums)
+        with when(~plan.in_c & ~_finishes_bands(piece, plan)):
+            _finish(piece, Part.FINISH, reach, sums, piece.c)
+
+
+def _finishes_bands(piece: Product, plan: Plan) -> Value:
+    """Whether the epilogue takes each band as its last run ends, while it is still in cache."""
+    return ~plan.in_c & (piece.k <= GROUP) & (plan.path == Path.BLOCKED)
+
+
+@subroutine
+def _sum_group(
+    job: Job, worker: Worker, piece: Product, reach: Int, start: Int, sums: Matrix
+) -> None:
+    """Set `sums` to the sum over the group of k that begins at `start`."""
+    plan, kernels, m, n = job.plan, piece.kernels, piece.m, piece.n
+    stop = minimum(start + GROUP, piece.k)
+    with when(plan.path == Path.DOTS):
+        dots = Dots.local(
+            rows=m,
+            depth=stop - start,
+            a=piece.a.corner(0, start),
+            x=piece.b.corner(start, 0),
+            totals=sums,
+            buffer=worker.packed_b,
+        )
+        call_through(kernels.code(Part.DOTS), dots)
+        _checkpoint(job, worker, kernels.cycles(m, 1, stop - start))
+        leave()
+
+    kc, item, in_one_band = RUN * kernels.steps, kernels.item_size, ~plan.in_c & ~plan.keeps_sums
+    for p in loop(start, maximum(stop, 1), kc):
+        depth = minimum(kc, stop - p)
+        items = ceil_div(depth, kernels.steps)
+        for j in loop(0, minimum(n, reach + m - 1), plan.nc):
+            columns, b = minimum(plan.nc, n - j), piece.b.corner(p, j)
+            sweep = Sweep.local(
+                columns=columns, b_ahead=plan.b_ahead, c_row=sums.row, adds=p > start
+            )
+            sweep.update(b=b.data, b_step=b.row * kernels.steps, b_panel=kernels.nr * b.column)
+            with when(plan.packs_b):
+                _pack_b(piece, worker, b, depth, columns)
+                sweep.update(
+                    b=worker.packed_b, b_step=kernels.nr * item, b_panel=kernels.nr * items * item
+                )
+            for i in loop(0, m, plan.band):
+                rows, a = minimum(plan.band, m - i), piece.a.corner(i, p)
+                sweep.update(a=a.data, a_row=a.row, a_step=a.column, a_strip=plan.mr * a.row)
+                with when(plan.packs_a):
+                    packed = worker.packed_a + select(plan.nb > plan.nc, i * items * item, 0)
+                    with when(j == 0):  # on first use, so that it is still in cache for that use
+                        call_through(kernels.code(Part.PACK_A), a.transposed(), depth, rows, packed)
+                    sweep.update(
+                        a=packed, a_row=item, a_step=plan.mr * item, a_strip=plan.mr * items * item
+                    )
+                band_sums = sums.corner(select(in_one_band, 0, i), select(in_one_band, 0, j))
+                sweep.update(c=band_sums.data, reach=reach + i - j, carry=worker.carry)
+                _multiply_slices(piece, plan, sweep, rows, items)
+                with when(_finishes_bands(piece, plan) & (p + depth == stop)):
+                    band = piece.copy()
+                    band.update(m=rows, n=columns, d=piece.d.corner(i, j))
+                    _finish(band, Part.FINISH, sweep.reach, band_sums, piece.c.corner(i, j))
+            _checkpoint(job, worker, kernels.cycles(m, columns, depth))
+            with when(_stopped(job)):
+                leave()
+
+
+def _pack_b(piece: Product, worker: Worker, b: Matrix, depth: Int, columns: Int) -> None:
+    """Pack B, unless this thread just did: the matrices of a stack often share it."""
+    size = depth << 32 | columns
+    with when((worker.b_held != b.data) | (worker.b_held_size != size)):
+        call_through(piece.kernels.code(Part.PACK_B), b, depth, columns, worker.packed_b)
+        worker.update(b_held=b.data, b_held_size=size)
+
+
+def _multiply_slices(piece: Product, plan: Plan, run: Sweep, rows: Int, items: Int) -> None:
+    """A run is one slice, unless B is streamed: then its chains pause while B is read by rows."""
+    for q in loop(0, maximum(items, 1), plan.slice):
+        sweep = run.copy()
+        sweep.update(
+            depth=minimum(plan.slice, items - q),
+            a=run.a + q * run.a_step,
+            b=run.b + q * run.b_step,
+            resumes=q > 0,
+            suspends=q + plan.slice < items,
+        )
+        _multiply_band(piece, plan, sweep, rows)
+
+
+def _multiply_band(piece: Product, plan: Plan, sweep: Sweep, rows: Int) -> None:
+    """Whole strips, and then a thinner one. Each call leaves `sweep` at the next strip."""
+    whole, left_over = rows // plan.mr, rows % plan.mr
+    with when(whole > 0):
+        call_through(piece.kernels.code(plan.mr), sweep, whole)
+    with when(left_over > 0):
+        call_through(piece.kernels.code(left_over), sweep, 1)
+
+
+@subroutine
+def _finish(piece: Product, part: Int, reach: Int, sums: Matrix, c: Matrix) -> None:
+    block = Block.local(
+        rows=piece.m,
+        columns=piece.n,
+        reach=reach,
+        sums=sums,
+        c=c,
+        d=piece.d,
+        parameters=piece.parameters,
+    )
+    call_through(piece.kernels.code(part), block)
+
+
+def add_partial_sums(job: Job) -> None:
+    """After threads have split k: add the groups in order, and finish."""
+    product, total = job.product, job.partial(0)
+    reach = select(job.plan.triangle, 1, _EVERY_COLUMN)
+    for group in loop(1, job.plan.k_blocks):
+        _finish(product, Part.ACCUMULATE, reach, job.partial(group), total)
+    _finish(product, Part.FINISH, reach, total, product.c)
+
+
+@subroutine
+def mirror_task(job: Job, worker: Worker, task: Int) -> None:
+    product = job.product
+    call_through(product.kernels.code(Part.MIRROR), product.c, product.n, task * MIRROR_BAND)
+    _checkpoint(job, worker, MIRROR_BAND * product.n)
+
+
+def _stopped(job: Job) -> Value:
+    return atomics.read(job.field("stop")) != 0
+
+
+def _checkpoint(job: Job, worker: Worker, cycles: Int) -> None:
+    worker.until_poll -= cycles
+    with when(worker.until_poll < 0):
+        worker.until_poll = _CYCLES_A_POLL
+        call_through(job.poll, job)

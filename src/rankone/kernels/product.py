@@ -1,0 +1,108 @@
+"""What the type-erased loops know: a product, and the table of kernels that serves it."""
+
+from enum import IntEnum
+
+from rankone.codegen import ADDRESS, Flag, Int, Operand, Pointer, Struct, Value, minimum
+from rankone.kernels.matrix import Matrix
+from rankone.kernels.tile import MOST_ROWS
+
+MOST_AXES = 64  # NumPy's own limit
+
+# For estimates only. A core moves about this many bytes a cycle to or from L3.
+_BYTES_A_CYCLE = 16
+_CYCLES_A_PRODUCT = 40  # calls and set-up, whatever the size
+_LONGEST_ESTIMATED_K = 1 << 24  # keeps the estimate from overflowing; it is "long" by then
+
+
+class Part(IntEnum):
+    """The separately compiled kernels. Numbers 1 to MOST_ROWS are strips of that many rows."""
+
+    PACK_A = MOST_ROWS + 1
+    PACK_B = MOST_ROWS + 2
+    DOTS = MOST_ROWS + 3
+    ACCUMULATE = MOST_ROWS + 4
+    FINISH = MOST_ROWS + 5
+    MIRROR = MOST_ROWS + 6
+    MAGNITUDE_A = MOST_ROWS + 7
+    MAGNITUDE_B = MOST_ROWS + 8
+
+
+class Kernels(Struct):
+    """One recipe's kernels and their dimensions. Sizes are in bytes."""
+
+    parts: Pointer  # code addresses, indexed by Part
+    ready: Int  # a bit for each part that is compiled
+    swapped: Pointer  # the Kernels of the transposed product, if there is one
+    narrower: Pointer  # faster Kernels for integers of fewer bits, if there are any
+    shapes: Pointer  # the ShapeTable, if stacks can be specialised
+    operand_bits: Int
+    product_bits: Int
+    mr: Int
+    nr: Int
+    lanes: Int
+    tall_rows: Int  # the tile's height when C has at most `tall_columns` columns
+    tall_columns: Int
+    dot_rows: Int
+    steps: Int
+    log_speed: Int  # of multiply-adds a cycle
+    a_size: Int
+    b_size: Int
+    c_size: Int
+    item_size: Int
+    chain_size: Int  # of one element's accumulators
+    sum_size: Int
+    l1: Int
+    l2: Int
+    l3: Int
+    a_in_place: Flag  # the tile can read A's dtype
+    b_in_place: Flag
+    b_packed: Flag  # already, by `rankone.pack`
+    sums_in_c: Flag  # C's elements are the totals themselves
+    mirrors: Flag  # a symmetric product gives a symmetric C
+
+    def code(self, part: Operand) -> Value:
+        return self.parts.of(ADDRESS)[part]
+
+    def cycles(self, m: Operand, n: Operand, k: Operand) -> Int:
+        """Roughly what one core needs for an m x k by k x n product."""
+        k = minimum(k, _LONGEST_ESTIMATED_K)
+        traffic = m * k * self.a_size + k * n * self.b_size + m * n * self.c_size
+        return (k * m * n >> self.log_speed) + traffic // _BYTES_A_CYCLE + _CYCLES_A_PRODUCT
+
+
+class Axis(Struct):
+    """A batch axis, and each array's stride along it."""
+
+    length: Int
+    a: Int
+    b: Int
+    c: Int
+
+
+class Product(Struct):
+    """c = epilogue(a @ b, d), for each index of the batch axes."""
+
+    table: Pointer
+    m: Int
+    n: Int
+    k: Int
+    a: Matrix
+    b: Matrix
+    c: Matrix
+    d: Matrix
+    parameters: Pointer
+    axes: Int
+    batch: Pointer
+
+    @property
+    def kernels(self) -> Kernels:
+        return Kernels(self.table)
+
+    def axis(self, index: Operand) -> Axis:
+        return Axis.at(self.batch, index)
+
+    def move(self, axis: Axis, by: Operand) -> None:
+        """Go `by` matrices along a batch axis."""
+        self.a.data += by * axis.a
+        self.b.data += by * axis.b
+        self.c.data += by * axis.c

@@ -1,0 +1,1 @@
+"""Where generated code meets CPython and NumPy: entries, threads and memory."""

@@ -1,0 +1,75 @@
+"""What generated code and Python share: named structs, and calls from one to the other."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from rankone.codegen import (
+    ADDRESS,
+    NULL,
+    Function,
+    Int,
+    Operand,
+    Pointer,
+    Struct,
+    Variable,
+    jit,
+    stack,
+    subroutine,
+    symbol,
+    when,
+)
+from rankone.codegen.targets import runnable_targets
+from rankone.kernels.catalogue import immortal
+from rankone.runtime import abi
+
+FAILED = -1  # what native code returns with a Python exception set
+
+Fields = TypeVar("Fields", bound=Struct)
+
+
+class Shared(Generic[Fields]):
+    """One struct for the process: `python` is its ctypes view, and `native` its generated one."""
+
+    def __init__(self, struct: type[Fields]) -> None:
+        self._struct, self._name = struct, f"rankone_{struct.__name__}"
+        self.python: Any = immortal(struct.layout)
+        jit.define_symbol(self._name, ctypes.addressof(self.python))
+
+    @property
+    def native(self) -> Fields:
+        return self._struct(symbol(self._name))
+
+
+def load_plain(generate: Callable[..., Function], *descriptors: object) -> int:
+    """Load code that does no arithmetic, and so is the same whatever the target."""
+    return jit.load(runnable_targets()["baseline"], generate, *descriptors)
+
+
+class Callback:
+    """Lets generated code call a Python function of two integers, with or without the GIL.
+
+    The call gives the function's integer, or 0 for None, or FAILED with the exception left set.
+    """
+
+    def __init__(self, python: Callable[[int, int], int | None]) -> None:
+        self._object = abi.python_object(python.__name__, lambda x, y: python(x, y) or 0)
+
+    def __call__(self, first: Operand, second: Operand) -> Int:
+        return _call_python(self._object(), first, second)
+
+
+@subroutine
+def _call_python(callee: Pointer, first: Int, second: Int) -> Int:
+    answer, arguments = Variable(FAILED), stack(16).of(ADDRESS)
+    with abi.holding_gil():
+        boxes = [abi.new_int(number) for number in (first, second)]
+        with when((boxes[0] != NULL) & (boxes[1] != NULL)):
+            arguments[0], arguments[1] = boxes
+            result = abi.vectorcall(callee, arguments, 2, NULL)
+            with when(result != NULL):
+                answer.set(abi.int_value(result))
+                abi.decref(result)
+        for box in boxes:
+            abi.decref(box)
+    return answer

@@ -1,0 +1,267 @@
+"""The generated functions that Python calls: they read arrays and hand a Product to the driver."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, TypeAlias
+
+from rankone.codegen import (
+    ADDRESS,
+    I32,
+    I64,
+    NULL,
+    Cursor,
+    Flag,
+    Function,
+    Int,
+    Pointer,
+    Struct,
+    Value,
+    Variable,
+    constant,
+    function,
+    leave,
+    loop,
+    maximum,
+    minimum,
+    otherwise,
+    select,
+    stack,
+    when,
+)
+from rankone.kernels.matrix import Matrix
+from rankone.kernels.plan import Plan
+from rankone.kernels.product import MOST_AXES, Axis, Product
+from rankone.runtime import abi
+from rankone.runtime.abi import Array, Descriptor
+from rankone.runtime.bridge import FAILED, Shared, load_plain
+from rankone.runtime.driver import drive
+from rankone.runtime.routes import route
+
+Arguments: TypeAlias = Annotated[Pointer, ADDRESS]
+
+_out_keyword = abi.python_object("out", sys.intern("out"))
+
+
+class Fallback(Struct):
+    function: Pointer
+
+
+class Report(Struct):
+    """What `multiply` fills in when it is asked only to plan."""
+
+    product: Product
+    plan: Plan
+
+
+_fallback = Shared(Fallback)
+
+
+def new_matmul(fallback: Callable[..., Any], doc: str) -> Any:
+    """The built-in function `matmul`. It passes what it can't serve itself to `fallback`."""
+    abi.python_object("fallback", fallback)
+    _fallback.python.function = id(fallback)
+    return abi.new_builtin("matmul", load_plain(matmul_function), doc)
+
+
+@cache
+def native_multiply() -> Any:
+    """multiply(table, a, b, c, d, parameters, report), for callers that have checked the dtypes.
+
+    c is an array that overlaps nothing, or the dtype of a new one. d is a row or None. The
+    parameters and a Report are addresses or 0. It gives NotImplemented if the shapes don't fit,
+    or if NumPy would lay a new result out in an order other than C's.
+    """
+    return abi.new_builtin("multiply", load_plain(multiply_function))
+
+
+def matmul_function() -> Function:
+    @function
+    def matmul(_: Pointer, arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
+        result = _try_matmul(arguments, count, keywords)
+        with when(result != abi.not_implemented()):
+            leave(result)
+        return Pointer(abi.vectorcall(_fallback.native.function, arguments, count, keywords))
+
+    return matmul
+
+
+@function
+def _try_matmul(arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
+    """Serve plain arrays whose dtypes have a route, with or without a plain `out`."""
+    given = Variable(count)
+    with when(keywords != NULL):
+        _decline_if(abi.Tuple(keywords).length != 1)
+        _decline_if(abi.first_item(keywords) != _out_keyword())
+        given.set(count + 1)
+    _decline_if((count < 2) | (given > 3))
+    a, b = Array(arguments[0]), Array(arguments[1])
+    found = route(_dtype_number(a), _dtype_number(b))
+    _decline_if(found.table == NULL)
+    c = Cursor(found.dtype)
+    with when(given == 3):
+        with when(arguments[2] != abi.none()):
+            out = Array(arguments[2])
+            _decline_if(_dtype_number(out) != Descriptor(found.dtype).number.to(I64))
+            _decline_if((out.flags & abi.WRITEABLE == 0) | (out.flags & abi.C_OR_F_CONTIGUOUS == 0))
+            dropped = (a.ndim == 1).to(I32) + (b.ndim == 1).to(I32)
+            _decline_if(out.ndim != maximum(a.ndim, b.ndim, 2) - dropped)
+            _decline_if(_may_overlap(out, a) | _may_overlap(out, b))
+            c.set(out.address)
+    product = Product.local(table=found.table, parameters=NULL)
+    product.d.update(data=NULL, row=0, column=0)
+    return Pointer(_multiply(product, Plan.local(), a, b, c, False))
+
+
+def multiply_function() -> Function:
+    @function
+    def multiply(_: Pointer, arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
+        table, parameters, wanted = (abi.int_address(arguments[index]) for index in (0, 5, 6))
+        report = Report(select(wanted != NULL, wanted, stack(Report.size)))
+        report.product.update(table=table, parameters=parameters)
+        report.product.d.update(data=NULL, row=0, column=0)
+        with when(arguments[4] != abi.none()):
+            d = Array(arguments[4])
+            report.product.d.update(data=d.data, column=d.strides[0])
+        a, b = Array(arguments[1]), Array(arguments[2])
+        result = _multiply(report.product, report.plan, a, b, arguments[3], wanted != NULL)
+        with when(result == abi.not_implemented()):
+            abi.incref(result)
+        return Pointer(result)
+
+    return multiply
+
+
+def _decline_if(condition: Value) -> None:
+    with when(condition):
+        leave(abi.not_implemented())  # borrowed
+
+
+def _dtype_number(array: Array) -> Int:
+    _decline_if(array.head.type != abi.ndarray_type())
+    dtype = Descriptor(array.dtype)
+    number = dtype.number.to(I64)
+    _decline_if((number < 0) | (number >= abi.BUILT_IN_TYPES) | (dtype.byte_order == abi.SWAPPED))
+    return number
+
+
+@function
+def _may_overlap(out: Array, operand: Array) -> Flag:
+    bounds = []
+    for array in (out, operand):
+        low, high = (
+            Variable(array.data.number),
+            Variable(array.data.number + Descriptor(array.dtype).item_size),
+        )
+        for axis in loop(array.ndim.to(I64)):
+            reach = (array.shape[axis] - 1) * array.strides[axis]
+            low.set(low + minimum(reach, 0))
+            high.set(high + maximum(reach, 0))
+        bounds.append((low, high))
+    return (bounds[0][0] < bounds[1][1]) & (bounds[1][0] < bounds[0][1])
+
+
+def _axis(array: Array, index: Int, exists: Value) -> tuple[Int, Int]:
+    """An axis's length and stride. One that is missing has length 1 and stride 0."""
+    length, stride = Variable(1), Variable(0)
+    with when(exists):
+        length.set(array.shape[index])
+        stride.set(array.strides[index])
+    return length.get(), stride.get()
+
+
+@function
+def _multiply(
+    product: Product, plan: Plan, a: Array, b: Array, c_or_dtype: Pointer, only_plan: Flag
+) -> Pointer:
+    """A new reference to the result, NULL on an error, or a borrowed NotImplemented."""
+    a_rank, b_rank = a.ndim.to(I64), b.ndim.to(I64)
+    _decline_if((a_rank == 0) | (b_rank == 0))
+    has_m, has_n = a_rank > 1, b_rank > 1
+    (m, a_row), (n, b_column) = _axis(a, a_rank - 2, has_m), _axis(b, b_rank - 1, has_n)
+    k, b_k = a.shape[a_rank - 1], maximum(b_rank - 2, 0)
+    _decline_if(b.shape[b_k] != k)
+    product.update(
+        m=m,
+        n=n,
+        k=k,
+        axes=0,
+        batch=stack(MOST_AXES * Axis.size),
+        a=Matrix.local(data=a.data, row=a_row, column=a.strides[a_rank - 1]),
+        b=Matrix.local(data=b.data, row=b.strides[b_k], column=b_column),
+    )
+
+    given, core = Array(c_or_dtype).head.type == abi.ndarray_type(), has_m.to(I64) + has_n.to(I64)
+    batch_rank, result = Variable(maximum(a_rank, b_rank, 2) - 2), Cursor(c_or_dtype)
+    with when(given):
+        _decline_if(Array(result).ndim.to(I64) - core < batch_rank)
+        batch_rank.set(Array(result).ndim.to(I64) - core)
+    shape = stack(8 * (MOST_AXES + 2)).of(I64)
+    _broadcast(product, a, b, Array(result), given, batch_rank, shape)
+    shape[batch_rank], shape[batch_rank + has_m.to(I64)] = m, n
+    with when(given):
+        for axis in loop(batch_rank + core):
+            _decline_if(Array(result).shape[axis] != shape[axis])
+        abi.incref(result)
+    with otherwise():
+        abi.incref(c_or_dtype)  # the new array takes this reference
+        rank, no_flags = (batch_rank + core).to(I32), constant(0, I32)
+        result.set(
+            abi.new_array(abi.ndarray_type(), c_or_dtype, rank, shape, NULL, NULL, no_flags, NULL)
+        )
+        with when(result == NULL):
+            leave(NULL)
+
+    c, empty = Array(result), Variable((m == 0) | (n == 0))
+    c_row, c_column = _axis(c, batch_rank, has_m)[1], _axis(c, batch_rank + has_m.to(I64), has_n)[1]
+    product.c.update(data=c.data, row=c_row, column=c_column)
+    for index in loop(batch_rank):
+        axis = product.axis(index)
+        empty.set(empty | (shape[index] == 0))
+        with when(shape[index] != 1):
+            product.axis(product.axes).update(
+                length=shape[index], a=axis.a, b=axis.b, c=c.strides[index]
+            )
+            product.axes += 1
+
+    with when(~empty):
+        errors = drive(product, plan, only_plan)
+        with when(errors != 0):
+            with when(errors != FAILED):
+                name = stack(8).of(I64)
+                name.store(constant(int.from_bytes(b"matmul", "little"), I64))
+                with when(abi.report_float_errors(name, errors.to(I32)) == 0):
+                    leave(_returned(result, given))
+            abi.decref(result)
+            leave(NULL)
+    return _returned(result, given)
+
+
+def _returned(result: Pointer, given: Value) -> Pointer:
+    with when(~given & (Array(result).ndim == 0)):
+        leave(abi.array_or_scalar(result))
+    return result
+
+
+def _broadcast(
+    product: Product, a: Array, b: Array, c: Array, given: Value, rank: Int, shape: Pointer
+) -> None:
+    """Write the batch shape, and the strides of A and B along it."""
+    above = [Variable(1 << 62), Variable(1 << 62)]
+    for index in loop(rank):
+        places = [index - rank + array.ndim.to(I64) - 2 for array in (a, b)]
+        axes = [
+            _axis(array, place, place >= 0) for array, place in zip((a, b), places, strict=True)
+        ]
+        length = Variable(select(axes[0][0] == 1, axes[1][0], axes[0][0]))
+        with when(given):
+            length.set(c.shape[index])
+        strides = []
+        for (own, stride), previous in zip(axes, above, strict=True):
+            _decline_if((own != length) & (own != 1))
+            strides.append(select(own == 1, 0, stride))
+            with when(strides[-1] != 0):
+                _decline_if(~given & (abs(stride) > previous))
+                previous.set(abs(stride))
+        shape[index] = length
+        product.axis(index).update(a=strides[0], b=strides[1])

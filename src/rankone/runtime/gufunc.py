@@ -1,0 +1,157 @@
+"""Inner loops for NumPy's gufuncs: our own, and numpy.matmul's under `accelerate`."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+
+from rankone.codegen import (
+    ADDRESS,
+    I64,
+    NULL,
+    Function,
+    Int,
+    Operand,
+    Pointer,
+    Struct,
+    function,
+    leave,
+    stack,
+    subroutine,
+    when,
+)
+from rankone.codegen.machine import raise_flags
+from rankone.kernels.plan import Plan
+from rankone.kernels.product import Axis, Product
+from rankone.runtime import abi, routes
+from rankone.runtime.bridge import FAILED, Callback, Shared, load_plain
+from rankone.runtime.driver import drive
+
+Words: TypeAlias = Annotated[Pointer, I64]
+Addresses: TypeAlias = Annotated[Pointer, ADDRESS]
+
+# Each product ufunc's core axes: in the order that NumPy lists their lengths, then for a, b and c.
+_CORES = {
+    "matmul": ("mkn", "mk", "kn", "mn"),
+    "matvec": ("mk", "mk", "k", "m"),
+    "vecmat": ("kn", "k", "kn", "n"),
+    "vecdot": ("k", "k", "k", ""),
+}
+DTYPES = {np.dtype(code).num: np.dtype(code) for code in "?bBhHiIlLqQefdFD"}
+
+
+class Loops(Struct):
+    failed: Pointer  # a thread-local word: a loop on this thread has left an exception set
+    watched: Int
+
+
+_loops, _failed = Shared(Loops), abi.ThreadLocal()
+_loops.python.failed = _failed.key
+_watchers: list[Callable[[Any, bool], None]] = []
+
+
+def watch(watcher: Callable[[Any, bool], None]) -> None:
+    """Have every loop call watcher(product, finished) before and after its work."""
+    _watchers.append(watcher)
+    _loops.python.watched = 1
+
+
+def _tell_watchers(product: int, finished: int) -> None:
+    for watcher in _watchers:
+        watcher(Product.layout.from_address(product), bool(finished))
+
+
+def _open_route(number: int, _: int) -> None:
+    dtype = DTYPES[number]
+    element = routes.element_of(dtype)
+    assert element
+    routes.add_route(
+        dtype, dtype, dtype, routes.open_table(routes.plain_recipe(element, element, element))
+    )
+
+
+_tell, _open = Callback(_tell_watchers), Callback(_open_route)
+
+
+@cache
+def loops_for(name: str) -> dict[int, int]:
+    """The addresses of our loops for the ufunc `name`, by dtype number."""
+    address_of = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(load_plain(loops_function, name))
+    return {number: address_of(number) for number in DTYPES}
+
+
+@cache
+def own_gufunc() -> np.ufunc:
+    return abi.clone_matmul(loops_for("matmul"))
+
+
+def loops_function(name: str) -> Function:
+    """Code that gives the loop for a dtype number. NumPy tells a loop nothing of its dtype."""
+    lengths, *cores = _CORES[name]
+
+    @subroutine
+    def any_loop(data: Addresses, dimensions: Words, steps: Words, number: Int) -> None:
+        sizes: dict[str, Operand] = {"m": 1, "n": 1}
+        sizes |= {axis: dimensions[1 + index] for index, axis in enumerate(lengths)}
+        count = dimensions[0]
+        with when((count == 0) | (sizes["m"] == 0) | (sizes["n"] == 0)):
+            leave()
+        product = Product.local(
+            **sizes, parameters=NULL, axes=(count > 1).to(I64), batch=stack(Axis.size)
+        )
+        product.axis(0).update(length=count, a=steps[0], b=steps[1], c=steps[2])
+        product.d.update(data=NULL, row=0, column=0)
+        core_steps = iter(range(3, 9))
+        for index, (matrix, axes) in enumerate(
+            [(product.a, "mk"), (product.b, "kn"), (product.c, "mn")]
+        ):
+            row, column = (steps[next(core_steps)] if axis in cores[index] else 0 for axis in axes)
+            matrix.update(data=data[index], row=row, column=column)
+        # NumPy goes on calling a loop after it has failed.
+        with when(abi.thread_local(_loops.native.failed) != 0):
+            with abi.holding_gil():
+                pending = abi.pending_error()
+            with when(pending != NULL):
+                leave()
+            abi.set_thread_local(_loops.native.failed, 0)
+        errors = _multiply(product, number)
+        with when(errors == FAILED):
+            abi.set_thread_local(_loops.native.failed, 1)
+        with when(errors > 0):
+            raise_flags(errors)
+
+    def typed_loop(number: int) -> Function:
+        @function
+        def loop(data: Addresses, dimensions: Words, steps: Words, _: Pointer) -> None:
+            any_loop(data, dimensions, steps, number)
+
+        return loop
+
+    @function
+    def address_of(wanted: Int) -> Pointer:
+        for number in DTYPES:
+            with when(wanted == number):
+                leave(typed_loop(number).address)
+        return NULL
+
+    return address_of
+
+
+@function
+def _multiply(product: Product, number: Int) -> Int:
+    def fail_if(outcome: Int) -> None:
+        with when(outcome == FAILED):
+            leave(FAILED)
+
+    route, watched = routes.route(number, number), _loops.native.watched != 0
+    with when(route.table == NULL):
+        fail_if(_open(number, 0))
+    product.table = route.table
+    with when(watched):
+        fail_if(_tell(product.address.number, 0))
+    errors = drive(product, Plan.local())
+    with when(watched & (errors != FAILED)):
+        fail_if(_tell(product.address.number, 1))
+    return errors
