@@ -1,0 +1,13 @@
+"""The suites. Each is a function from a source of sizes to cases."""
+
+from rankone.bench.cases import Suite
+from rankone.bench.suites import dtypes, fused, interfaces, quick, shapes, square
+
+SUITES: dict[str, Suite] = {
+    "quick": quick.cases,
+    "square": square.cases,
+    "shapes": shapes.cases,
+    "dtypes": dtypes.cases,
+    "interfaces": interfaces.cases,
+    "fused": fused.cases,
+}
