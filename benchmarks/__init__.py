@@ -1,0 +1,1 @@
+"""`rankone bench` with outside peers. Run `python -m benchmarks --help` in the repository."""
