@@ -28,6 +28,8 @@ class Struct:
 
     def __init_subclass__(cls) -> None:
         cls._fields = get_annotations(cls)
+        if taken := cls._fields.keys() & {*dir(cls), *get_annotations(Struct)}:
+            raise TypeError(f"{cls.__name__} can't have a field named {taken.pop()}")
         fields = [(name, _c_type(annotation)) for name, annotation in cls._fields.items()]
         cls.layout = type(cls.__name__, (ctypes.Structure,), {"_fields_": fields})
         cls.size = ctypes.sizeof(cls.layout)

@@ -314,5 +314,5 @@ def _stopped(job: Job) -> Value:
 def _checkpoint(job: Job, worker: Worker, cycles: Int) -> None:
     worker.until_poll -= cycles
     with when(worker.until_poll < 0):
-        worker.until_poll = _CYCLES_A_POLL
+        worker.update(until_poll=_CYCLES_A_POLL)
         call_through(job.poll, job)

@@ -25,11 +25,11 @@ class Matrix(Struct):
 
 
 def vector_steps(
-    count: Int, lanes: int, contiguous: Value | bool = True
+    count: Int, lanes: int, contiguous: Value | None = None
 ) -> Iterator[tuple[Int, int]]:
     """Cover `count` elements as (index, width): whole vectors if contiguous, then one at a time."""
     whole = count & -lanes
-    end = whole if contiguous is True else select(contiguous, whole, 0)
+    end = whole if contiguous is None else select(contiguous, whole, 0)
     for index in loop(0, end, lanes):
         yield index, lanes
     for index in loop(end, count):

@@ -8,7 +8,6 @@ from rankone.codegen import (
     NULL,
     Flag,
     Int,
-    Operand,
     Pointer,
     Struct,
     Value,
@@ -162,7 +161,7 @@ def _choose_path(product: Product, plan: Plan, along_k: Value) -> None:
 
 def _consider_specialising(product: Product, plan: Plan) -> None:
     kernels, m, n, k = product.kernels, product.m, product.n, product.k
-    plan.shape_slot = -1
+    plan.update(shape_slot=-1)
     thin = (kernels.shapes != NULL) & (n <= _STACK_SIDE) & (k <= _STACK_DEPTH) & (k > 0)
     with when(thin & ((product.axes > 0) | (m > _STACK_SIDE))):
         tall = m > _STACK_SIDE
@@ -295,7 +294,7 @@ def _lines(size: Int) -> Int:
 
 
 def _parts_needed(product: Product, plan: Plan) -> Int:
-    def bit(part: Operand, needed: Value) -> Int:
+    def bit(part: Int | int, needed: Value) -> Int:
         return select(needed, 1 << part, 0)
 
     tiles, m = plan.path <= Path.BLOCKED, product.m

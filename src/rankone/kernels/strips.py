@@ -109,7 +109,7 @@ def _multiply_tile(
 ) -> None:
     """One tile. At an edge, only the first `last` columns of its last vector exist."""
     main = main_tile(arithmetic, current_target())
-    total, lanes = arithmetic.total, tile.lanes
+    lanes = tile.lanes
 
     def b_vector(here: Pointer, v: int) -> Value:
         panel, within = divmod(v, main.vectors)
@@ -121,25 +121,16 @@ def _multiply_tile(
             return convert(b_stored.load(address, lanes), b_stored, arithmetic.item)
         return _padded(b_stored.load_first(address, last, lanes), last * b_stored.parts)
 
-    def c_vector(r: int, v: int) -> Pointer:
-        return c + r * sweep.c_row + v * lanes * total.size
-
-    def carried() -> Iterator[tuple[Variable, Pointer]]:
-        offset = 0
-        for chain in sums.registers:
-            yield chain, (sweep.carry + offset).of(chain.type.scalar)
-            offset += chain.type.size
-
     sums = Sums(arithmetic, tile)
     with when(sweep.resumes):
-        for chain, place in carried():
+        for chain, place in _carried(sums, sweep.carry):
             chain.set(place.load(chain.type.lanes))
     if last is None:
         with when(sweep.depth >= _PREFETCH_DEPTH):
-            width = tile.columns * total.size
+            width = tile.columns * arithmetic.total.size
             for r in range(tile.rows):
                 for offset in [*range(0, width, CACHE_LINE), width - 1]:
-                    (c_vector(r, 0) + offset).prefetch()
+                    (c + r * sweep.c_row + offset).prefetch()
 
     multiply_run(
         sums,
@@ -151,28 +142,42 @@ def _multiply_tile(
     )
 
     with when(sweep.suspends):
-        for chain, place in carried():
+        for chain, place in _carried(sums, sweep.carry):
             place.store(chain)
     with otherwise():
-        edge = [] if last is None else [(r, tile.vectors - 1) for r in range(tile.rows)]
-        # Adding even the first run to zero turns a sum of -0 into +0.
-        totals = {place: Variable(arithmetic.zero(lanes)) for place in sums.places}
-        with when(sweep.adds):
-            for place in sums.places:
-                partial = last is not None and place in edge
-                address = c_vector(*place)
-                totals[place].set(
-                    total.load_first(address, last, lanes)
-                    if partial
-                    else total.load(address, lanes)
-                )
-        for place in sums.places:
-            value = arithmetic.add(totals[place], arithmetic.settle(sums[place]))
-            if last is not None and place in edge:
-                c_vector(*place).store_first(last * total.parts, keep_lanes(value))
-            else:
-                c_vector(*place).store(value)
+        _store_totals(sums, sweep, c, last)
     sweep.carry += sum(chain.type.size for chain in sums.registers)
+
+
+def _carried(sums: Sums, carry: Pointer) -> Iterator[tuple[Variable, Pointer]]:
+    for chain in sums.registers:
+        yield chain, carry.of(chain.type.scalar)
+        carry += chain.type.size
+
+
+def _store_totals(sums: Sums, sweep: Sweep, c: Pointer, last: Int | None) -> None:
+    """Add a finished run to C, or to zero if it is the first: that turns a sum of -0 into +0."""
+    arithmetic, total, lanes = sums.arithmetic, sums.arithmetic.total, sums.tile.lanes
+    vectors = [
+        (
+            sums[r, v],
+            c + r * sweep.c_row + v * lanes * total.size,
+            last if v == sums.tile.vectors - 1 else None,
+            Variable(arithmetic.zero(lanes)),
+        )
+        for r, v in sums.places
+    ]
+    with when(sweep.adds):
+        for _, place, count, old in vectors:
+            old.set(
+                total.load(place, lanes) if count is None else total.load_first(place, count, lanes)
+            )
+    for chains, place, count, old in vectors:
+        new = arithmetic.add(old.get(), arithmetic.settle(chains))
+        if count is None:
+            place.store(new)
+        else:
+            place.store_first(count * total.parts, keep_lanes(new))
 
 
 def _padded(vector: Value, present: Int) -> Value:

@@ -177,7 +177,7 @@ def _narrow(product: Product) -> Int:
         with when(too_wide | (bit_length(seen_a) + bit_length(seen_b) > narrower.product_bits)):
             leave(0)
         product.table = narrower.address
-    return 0
+    return constant(0, I64)
 
 
 @subroutine
@@ -197,7 +197,7 @@ def _run_tasks(product: Product, plan: Plan) -> Int:
 
     def share(do_task: Function, tasks: Int, cycles: Int) -> None:
         run.update(do_task=do_task.address, tasks=tasks, next_task=0)
-        run.team.size = minimum(plan.threads, 1 + cycles // CYCLES_A_THREAD)
+        run.team.members = minimum(plan.threads, 1 + cycles // CYCLES_A_THREAD)
         pool.run(run.team, cycles)
 
     share(run_task, plan.tasks, plan.cycles)

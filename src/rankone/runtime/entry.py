@@ -200,8 +200,8 @@ def _multiply(
     _broadcast(product, a, b, Array(result), given, batch_rank, shape)
     shape[batch_rank], shape[batch_rank + has_m.to(I64)] = m, n
     with when(given):
-        for axis in loop(batch_rank + core):
-            _decline_if(Array(result).shape[axis] != shape[axis])
+        for index in loop(batch_rank + core):
+            _decline_if(Array(result).shape[index] != shape[index])
         abi.incref(result)
     with otherwise():
         abi.incref(c_or_dtype)  # the new array takes this reference

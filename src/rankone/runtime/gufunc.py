@@ -39,7 +39,9 @@ _CORES = {
     "vecmat": ("kn", "k", "kn", "n"),
     "vecdot": ("k", "k", "k", ""),
 }
-DTYPES = {np.dtype(code).num: np.dtype(code) for code in "?bBhHiIlLqQefdFD"}
+DTYPES: dict[int, np.dtype[Any]] = {
+    np.dtype(code).num: np.dtype(code) for code in "?bBhHiIlLqQefdFD"
+}
 
 
 class Loops(Struct):

@@ -58,7 +58,7 @@ class State(IntEnum):
 class Team(Struct):
     work: Pointer  # work(team, member)
     poll: Pointer  # poll(team), called now and then while waiting
-    size: Int
+    members: Int
 
 
 class Seat(Struct):
@@ -103,16 +103,16 @@ def _spin_while(seat: Seat, state: State) -> None:
 
 @subroutine
 def run(team: Team, cycles: Int) -> None:
-    """Have up to `team.size` threads call `team.work`: just this one if the pool is in use."""
+    """Have up to `team.members` threads call `team.work`: just this one if the pool is in use."""
     pool = _pool.native
-    with when(team.size > 1):
+    with when(team.members > 1):
         with when(atomics.replace(pool.field("busy"), 0, 1)):
             pool.cycles_alone += cycles
             awake = (pool.workers > 0) & (atomics.read(_seat(1).field("state")) != State.ASLEEP)
             with when(awake | (pool.cycles_alone >= _CYCLES_TO_WAKE)):
-                pool.cycles_alone = 0
-                _hire(team.size - 1)
-                team.size = minimum(team.size, pool.workers + 1)
+                pool.update(cycles_alone=0)
+                _hire(team.members - 1)
+                team.members = minimum(team.members, pool.workers + 1)
                 _take_part(team, 0)
                 atomics.exchange(pool.field("busy"), 0)
                 leave()
@@ -122,7 +122,7 @@ def run(team: Team, cycles: Int) -> None:
 
 @subroutine
 def _take_part(team: Team, member: Int) -> None:
-    first, end = 2 * member + 1, minimum(2 * member + 3, team.size)
+    first, end = 2 * member + 1, minimum(2 * member + 3, team.members)
     for guest in loop(first, end):
         _seat(guest).team = team.address
         _signal(_seat(guest), State.INVITED)
@@ -180,7 +180,7 @@ def _dismiss_function() -> Function:
                 _signal(seat, State.DISMISSED)
                 with repeat(lambda: atomics.read(seat.field("state")) != State.GONE):  # noqa: B023
                     pause()
-            pool.workers = 0
+            pool.update(workers=0)
             atomics.exchange(pool.field("busy"), 0)
 
     return dismiss

@@ -1,0 +1,87 @@
+import ctypes
+import os
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from rankone.codegen import I16, I32
+from rankone.codegen.targets import runnable_targets
+from rankone.kernels import catalogue, integers
+from rankone.runtime import routes
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+TARGETS = dict(runnable_targets())
+if "avx2" in TARGETS and "avx512" not in TARGETS:
+    # AVX-512's tiles and blocks, with LLVM splitting each vector in two.
+    TARGETS["wide"] = replace(TARGETS["avx2"], name="wide", vector_bytes=64, registers=32)
+
+
+def pytest_configure(config):
+    """Tests keep their kernels out of the user's own cache."""
+    folder = config.rootpath / ".kernel_cache"
+    os.environ.setdefault("RANKONE_CACHE_DIR", str(folder))
+
+
+def forget_routes():
+    ctypes.memset(routes._routes, 0, ctypes.sizeof(routes._routes))
+    modules = [routes, *(m for name, m in sys.modules.items() if name.startswith("rankone.api."))]
+    for module in modules:
+        for value in vars(module).values():
+            if hasattr(value, "cache_clear") and value.__module__ == module.__name__:
+                value.cache_clear()
+
+
+def portable_pair_products(sums, a, b):
+    products = a.view(I16).to(I32) * b.view(I16).to(I32)
+    even, odd = (products.pick(range(first, products.type.lanes, 2)) for first in (0, 1))
+    return sums + even + odd
+
+
+@pytest.fixture
+def use_target(monkeypatch):
+    def use(chosen):
+        monkeypatch.setattr(routes, "chosen_target", lambda: chosen)
+        if chosen.name == "wide":
+            monkeypatch.setattr(integers, "add_pair_products", portable_pair_products)
+        forget_routes()
+        return chosen
+
+    yield use
+    forget_routes()
+
+
+@pytest.fixture(params=TARGETS)
+def target(request, use_target):
+    """Runs a test on each target that this machine can run."""
+    return use_target(TARGETS[request.param])
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(2027)
+
+
+@pytest.fixture
+def eager_stacks():
+    """Every tiny stack gets its own kernel at once, as if it had earned it."""
+
+    def earn(cycles):
+        catalogue._spent[:] = [cycles] * len(catalogue._spent)
+
+    room = catalogue.shape_table.room
+    catalogue.shape_table.room = 1000
+    earn(1 << 40)
+    yield lambda: earn(1 << 40)
+    earn(0)
+    catalogue.shape_table.room = room

@@ -1,0 +1,215 @@
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import run_python
+
+import rankone
+from rankone.runtime.settings import usable_cores
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or forks")
+
+
+def test_threads_applies_to_the_calling_thread_alone():
+    default = rankone.get_num_threads()
+    a = np.ones((900, 900))
+    with rankone.threads(5), ThreadPoolExecutor(1) as other:
+        with rankone.threads(np.int64(3)):
+            assert rankone.get_num_threads() == rankone.explain(a, a).threads == 3
+        assert rankone.get_num_threads() == 5
+        assert other.submit(rankone.get_num_threads).result() == default
+    assert rankone.get_num_threads() == default
+
+
+@pytest.mark.parametrize(
+    ("count", "error"),
+    [
+        (0, ValueError),
+        (-1, ValueError),
+        (10**6, ValueError),
+        (2.0, TypeError),
+        ("2", TypeError),
+        (True, TypeError),
+    ],
+)
+@pytest.mark.parametrize("setter", [rankone.set_num_threads, rankone.threads])
+def test_bad_counts(setter, count, error):
+    before = rankone.get_num_threads()
+    with pytest.raises(error, match="number of threads"):
+        setter(count)
+    assert rankone.get_num_threads() == before
+
+
+@pytest.mark.parametrize(
+    ("environment", "printed"),
+    [
+        ({"RANKONE_NUM_THREADS": " 5 ", "OMP_NUM_THREADS": "3"}, "5 dots"),
+        ({"OMP_NUM_THREADS": "3,1", "RANKONE_BATCH_INVARIANT": " True"}, "3 direct"),
+        ({"RANKONE_TARGET": " Baseline "}, f"{usable_cores()} dots"),
+        ({"RANKONE_NUM_THREADS": "many"}, "RANKONE_NUM_THREADS must be a whole number"),
+        ({"RANKONE_BATCH_INVARIANT": "2"}, "RANKONE_BATCH_INVARIANT must be"),
+        ({"RANKONE_TARGET": "sse"}, "not one of avx512, avx2, neon, baseline"),
+    ],
+)
+def test_the_environment(environment, printed):
+    source = """
+        import rankone
+        try:
+            print(rankone.get_num_threads(), rankone.explain(np.ones(99), np.ones(99)).path)
+        except ValueError as error:
+            print(error)
+    """
+    assert printed in run_python(
+        source, **{"RANKONE_NUM_THREADS": "", "OMP_NUM_THREADS": ""} | environment
+    )
+
+
+def test_a_containers_quota_limits_the_cores(tmp_path):
+    everything = usable_cores(tmp_path)
+    (tmp_path / "cpu.max").write_text("max 100000\n")
+    assert usable_cores(tmp_path) == everything
+    (tmp_path / "cpu.max").write_text("50000 100000\n")
+    assert usable_cores(tmp_path) == 1
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((4000, 4000), (4000, 4000)),
+        ((64, 10**7), (10**7, 64)),
+        ((999, 64, 64), (999, 64, 64)),
+        ((20, 900), (900, 50000)),
+    ],
+)
+def test_work_spreads_evenly_over_64_threads(shapes):
+    a, b = (np.empty(shape, np.float32) for shape in shapes)
+    with rankone.threads(64):
+        plan = rankone.explain(a, b)
+    assert plan.threads >= 58
+    assert plan.tasks / (-(-plan.tasks // 64) * 64) > 0.9
+
+
+def test_many_callers_at_once_while_the_count_changes():
+    def multiply(seed):
+        rng = np.random.default_rng(seed)
+        a, b = (rng.integers(9, size=(150 + seed, 150 + seed)).astype("df"[seed % 2]) for _ in "ab")
+        expected = a @ b.T
+        for turn in range(40):
+            rankone.set_num_threads([1, 2, 7, 64][turn % 4])
+            np.testing.assert_array_equal(rankone.matmul(a, b.T), expected)
+
+    before = rankone.get_num_threads()
+    try:
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(multiply, range(12)))
+    finally:
+        rankone.set_num_threads(before)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"order": "C"}])
+def test_the_gil_is_released(keywords):
+    """The result is tiny, so NumPy itself would keep the GIL."""
+    a, ran, go = np.broadcast_to(1.0, (4, 2 * 10**7)), [], threading.Event()
+    rankone.matmul(a[:, :99999], a[:, :99999].T, **keywords)
+    other = threading.Thread(target=lambda: go.wait() and ran.append(True))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(100)  # only a release lets the other thread in
+    try:
+        other.start()
+        go.set()
+        rankone.matmul(a, a.T, **keywords)
+        assert ran
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
+def test_first_calls_race_to_compile(tmp_path):
+    source = """
+        import rankone
+        from concurrent.futures import ThreadPoolExecutor
+        def multiply(n):
+            a = np.ones((n, n), "df"[n % 2])
+            return (rankone.matmul(a, a.copy().T) == n).all()
+        print(all(ThreadPoolExecutor(8).map(multiply, [120, 121, 126, 127] * 2)))
+    """
+    assert run_python(source, RANKONE_CACHE_DIR=tmp_path) == "True"
+
+
+@linux_only
+def test_fork_at_any_moment():
+    source = """
+        import os, threading, rankone
+        a, failures, done = np.ones((300, 300)), [], threading.Event()
+        def right(dtype=float):
+            x = a.astype(dtype)
+            return (rankone.matmul(x, x) == 300).all()
+        def multiply():
+            for dtype in "fiqFDe":  # each starts with a load or a compile
+                failures.append(not right(dtype))
+            while not done.is_set():
+                failures.append(not right())
+        def fork():
+            for _ in range(10):
+                if not (child := os.fork()):
+                    os._exit(0 if right() and right() else 1)
+                failures.append(os.waitpid(child, 0)[1])
+        right()
+        threads = [threading.Thread(target=job) for job in (multiply, fork, fork)]
+        for thread in threads:
+            thread.start()
+        threads[1].join(), threads[2].join(), done.set(), threads[0].join()
+        print(any(failures), len(failures) > 25)
+    """
+    assert run_python(source, RANKONE_NUM_THREADS=3) == "False True"
+
+
+@pytest.mark.parametrize(
+    "method", ["fork", "forkserver", "spawn"] if os.name == "posix" else ["spawn"]
+)
+def test_multiprocessing(method):
+    source = f"""
+        import multiprocessing, rankone
+        a = np.ones((300, 300))
+        rankone.matmul(a, a)
+        with multiprocessing.get_context("{method}").Pool(2) as pool:
+            print({{c.sum() for c in pool.starmap(rankone.matmul, [(a, a)] * 4)}} == {{300.0**3}})
+    """
+    assert run_python(source) == "True"
+
+
+@linux_only
+def test_idle_workers_sleep_and_stop_before_a_fork():
+    source = """
+        import os, time, pathlib, rankone
+        tasks = pathlib.Path("/proc/self/task")
+        def states():
+            return sorted((task / "stat").read_text().split()[2] for task in tasks.iterdir())
+        def settles_to(wanted):
+            return any(time.sleep(0.05) or states() == wanted for _ in range(200))
+        rankone.matmul(np.ones((500, 500)), np.ones((500, 500)))
+        print(settles_to(["R", "S", "S", "S"]))
+        os.fork() or os._exit(0)
+        print(settles_to(["R"]))
+    """
+    assert run_python(source, RANKONE_NUM_THREADS=4, OPENBLAS_NUM_THREADS=1).split() == [
+        "True",
+        "True",
+    ]
+
+
+def test_exit_while_a_daemon_thread_multiplies():
+    source = """
+        import threading, rankone
+        a, started = np.ones((700, 700)), threading.Event()
+        def multiply():
+            while True:
+                rankone.matmul(a, a)
+                started.set()
+        threading.Thread(target=multiply, daemon=True).start()
+        print(started.wait())
+    """
+    assert run_python(source, RANKONE_NUM_THREADS=3) == "True"
