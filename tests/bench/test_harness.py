@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+from rich.console import Console
 
-from rankone.bench import harness
+from rankone.bench import harness, report
 from rankone.bench.cases import Case, Contender, Problem
 from rankone.bench.results import Machine, Result, Run
+
+pytestmark = pytest.mark.usefixtures("unmeasured_machine")
 
 RIGHT = np.ones(3)
 
@@ -26,6 +29,13 @@ def test_our_wrong_answer_earns_no_speedup(answer):
     run = measured(answer.copy)
     assert not run.results[0].correct
     assert run.summaries["overall"].over_fastest is None
+
+
+@pytest.mark.parametrize(("share", "warned"), [(0.99, False), (0.5, True)])
+def test_shared_cores_get_a_warning(share, warned, monkeypatch, capsys):
+    monkeypatch.setattr(harness.limits, "share_of_cores", lambda threads: share)
+    Console(width=100).print(report.tables(measured(RIGHT.copy)))
+    assert ("?label" in capsys.readouterr().out) == warned
 
 
 def test_groups_weigh_the_same_and_the_tighter_limit_binds():

@@ -15,9 +15,9 @@ def labels(suite, seed):
     return [(case.group, case.label, case.dtype) for case in SUITES[suite](Sizes(seed))]
 
 
+@pytest.mark.usefixtures("unmeasured_machine")
 @pytest.mark.parametrize("suite", SUITES)
 def test_every_case_runs_and_is_right(suite, monkeypatch):
-    monkeypatch.setattr(harness.limits, "stream_time", lambda *arguments: 1.0)
     monkeypatch.setattr(harness, "ROUNDS", 1)
     # The powers of two keep their size whatever is drawn, and take too long.
     cases = [case for case in SUITES[suite](SmallSizes(None)) if "2048" not in case.label]

@@ -25,6 +25,8 @@ _ENOUGH_SECONDS = 1.0
 _SLOW_SECONDS, _FAR_BEHIND = 0.5, 3
 # Operations a byte below which memory bounds any arithmetic, even one with no measured peak.
 _MEMORY_BOUND = 2
+# With less of their cores than this, threads that spin for each other can be 1000 times slower.
+_UNDISTURBED = 0.8
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,8 @@ def _measure(case: Case, outside: Peers, settings: Settings, machine: Machine) -
     joined = {name: peer for name, join in outside.items() if (peer := join(problem))}
     race = _Race(problem, problem.peers | joined, settings)
     race.run()
+    settle()
+    disturbed = limits.share_of_cores(settings.threads) < _UNDISTURBED
 
     moved = problem.read + race.expected.nbytes
     if problem.real:
@@ -105,7 +109,6 @@ def _measure(case: Case, outside: Peers, settings: Settings, machine: Machine) -
         memory_may_bind = problem.operations < _MEMORY_BOUND * moved
     stream = None
     if memory_may_bind:
-        settle()
         stream = limits.stream_time(problem.read, race.expected.nbytes, settings.threads)
     seconds = {name: best for name, best in race.best.items() if name not in race.wrong}
     return Result(
@@ -117,6 +120,7 @@ def _measure(case: Case, outside: Peers, settings: Settings, machine: Machine) -
         stream,
         seconds,
         race.wrong,
+        disturbed,
     )
 
 

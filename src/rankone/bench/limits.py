@@ -33,8 +33,10 @@ from rankone.codegen.targets import chosen_target
 _REALS = {"float32": F32, "float64": F64}
 # About 4 ms of arithmetic: long beside a thread's waking, and short enough to be repeated.
 _TRIPS = 2_000_000
-# Likewise, what each thread streams in one sample, at the least.
-_SAMPLE_BYTES = 128 << 20
+# Several of the scheduler's time slices, so that any rival for the core gets its turn.
+_PROBE_TRIPS = 5 * _TRIPS
+# What each thread streams in one sample, at the least, to outlast a thread's waking too.
+_SAMPLE_BYTES = 64 << 20
 # One core needs several sequential streams to keep its prefetchers full.
 _STREAMS = 4
 _BLOCK = _STREAMS * CACHE_LINE
@@ -132,7 +134,21 @@ def fma_peak(
     return 2 * size // real.size * _TRIPS * threads / _best_together(calls, budget)
 
 
-def stream_time(read: int, written: int, threads: int = 1, budget: float = 0.02) -> float:
+def share_of_cores(threads: int) -> float:
+    """How much of the time this many busy threads really run: near 1 on an idle machine."""
+    target, running = chosen_target(), list[float]()
+    kernel = _compiled(fma_kernel, target, F64)
+
+    def work() -> None:
+        memory, start = _aligned(_chains(target) * target.vector_bytes), time.thread_time()
+        kernel(_PROBE_TRIPS, memory.ctypes.data)
+        running.append(time.thread_time() - start)
+
+    elapsed = _best_together([work] * threads, budget=0)
+    return sum(running) / (threads * elapsed)
+
+
+def stream_time(read: int, written: int, threads: int = 1, budget: float = 0.04) -> float:
     """Seconds to read and write this many bytes, again and again, from wherever they then live."""
     reads, writes = max(1, read // threads // _BLOCK), written // threads // _BLOCK
     size = (reads + writes) * _BLOCK

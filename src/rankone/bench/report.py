@@ -65,7 +65,8 @@ def tables(run: Run) -> Group:
     for group, results in run.groups.items():
         cases.add_row(Text(group, "bold"))
         for result in results:
-            cases.add_row(Text(f" {result.label}"), result.dtype, *_figures(result, run.machine))
+            label = Text(f"{'?' if result.disturbed else ' '}{result.label}")
+            cases.add_row(label, result.dtype, *_figures(result, run.machine))
 
     means = _table("geometric means", ">cases", ">vs NumPy", ">vs best", ">worst")
     for group, summary in run.summaries.items():
@@ -77,6 +78,9 @@ def tables(run: Run) -> Group:
         for result in run.results
         for name in result.wrong
     ] or [Text("Every answer was checked, and was right.")]
+    if any(result.disturbed for result in run.results):
+        warning = "Cases marked ? had to share their cores, so their figures may be far off."
+        verdicts.append(Text(warning, "yellow"))
     return Group(Text(_heading(run)), Text(limits), cases, "", means, "", *verdicts)
 
 

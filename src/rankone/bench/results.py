@@ -28,6 +28,7 @@ class Result:
     stream_seconds: float | None
     seconds: dict[str, float]  # of each contender whose answer was right
     wrong: list[str]
+    disturbed: bool = False  # the threads had to share their cores
 
     @property
     def correct(self) -> bool:
