@@ -1,0 +1,111 @@
+"""The (min, +) and (max, +) semirings."""
+
+import math
+from dataclasses import dataclass
+
+from rankone.codegen import (
+    I64,
+    Target,
+    Type,
+    Value,
+    any_lane,
+    current_target,
+    intrinsic,
+    maximum,
+    minimum,
+    select,
+    when,
+)
+from rankone.kernels.arithmetic import Arithmetic, Parts
+from rankone.kernels.elements import FLOAT64, INT32, INT64, Element, convert
+from rankone.kernels.epilogue import Epilogue, Site
+
+INT128 = Element("int128", "integer", Type("int", 128))
+
+
+@dataclass(frozen=True)
+class Tropical(Arithmetic):
+    """The least sum, or the largest. A term that is NaN is passed over, as is inf - inf."""
+
+    largest: bool
+
+    instructions = 2
+    ignores_zeros = False
+
+    @property
+    def no_edge(self) -> float:
+        """Infinity. In integers, the furthest number that can be added to itself."""
+        scalar = self.total.scalar
+        far = math.inf if scalar.is_float else (1 << scalar.bits - 2) - 1
+        return -far if self.largest else far
+
+    @property
+    def heaviest(self) -> int:
+        """Sums of two integers up to this size are exact, and can be told from `no_edge`."""
+        return 1 << (52 if self.total == FLOAT64 else self.total.scalar.bits - 4)
+
+    def spare_registers(self, target: Target) -> int:
+        if self.total == INT128:
+            return target.registers - 3  # general registers do the work, and hold a 2 x 2 tile
+        return 3 if self.total == INT64 else 2  # few CPUs have a 64-bit minimum without a mask
+
+    def lanes(self, target: Target) -> int:
+        return 2 if self.total == INT128 else super().lanes(target)
+
+    def reads_in_place(self, source: Element) -> bool:
+        return source.kind == "real" and super().reads_in_place(source)
+
+    def admit(self, elements: Value, source: Element) -> Value:
+        weights = super().admit(elements, source)
+        if source.kind == "real":
+            return weights
+        return select(elements == _limits(source)[not self.largest], self.no_edge, weights)
+
+    def start(self, lanes: int) -> Parts:
+        return [self.zero(lanes)]
+
+    def multiply_add(self, a: Parts, b: Value, sums: Parts) -> Parts:
+        return [self.add(sums[0], a[0] + b)]
+
+    def settle(self, sums: Parts) -> Value:
+        return sums[0] + 0  # -0 becomes +0: the order and the CPU decide which of them wins a tie
+
+    def zero(self, lanes: int) -> Value:
+        return self.total.fill(self.no_edge, lanes)
+
+    def add(self, x: Value, y: Value) -> Value:
+        # Each form is one instruction on its own architecture, and gives x if y is NaN.
+        if x.type.is_float and current_target().is_arm:
+            return intrinsic("maxnum" if self.largest else "minnum", x, y)
+        return maximum(y, x) if self.largest else minimum(y, x)
+
+
+@dataclass(frozen=True)
+class WholeWeights(Epilogue):
+    """Stores totals as integers. It sets its parameter, a 64-bit word, if one doesn't fit."""
+
+    arithmetic: Tropical
+
+    def apply(self, sums: Value, total: Element, site: Site) -> Value:
+        largest, reach = self.arithmetic.largest, 2 * self.arithmetic.heaviest
+        least, most = _limits(self.c)
+        joined = sums >= -reach if largest else sums <= reach
+        weights = select(joined, sums, 0)
+        # The limit that means "no edge" is no weight.
+        low, high = max(least + largest, -reach), min(most - (not largest), reach)
+        with when(any_lane(joined & ((weights < low) | (weights > high)))):
+            site.parameters.of(I64)[0] = 1
+        if total == FLOAT64:  # a float that is out of range converts to nothing definite
+            weights, total = weights.to(I64), INT64
+        return select(joined, convert(weights, total, self.c), least if largest else most)
+
+
+def exact_arithmetic(heaviest: int, largest: bool) -> Tropical:
+    """The fastest arithmetic that is exact for integers of this magnitude."""
+    choices = (Tropical(total, largest) for total in (INT32, FLOAT64, INT64, INT128))
+    return next(choice for choice in choices if heaviest <= choice.heaviest)
+
+
+def _limits(integer: Element) -> tuple[int, int]:
+    least = -(1 << integer.scalar.bits - 1) if integer.scalar.kind == "int" else 0
+    return least, least + (1 << integer.scalar.bits) - 1
