@@ -1,0 +1,41 @@
+"""Every step from the triple loop to the library, and the words that a step is written in."""
+
+from rankone.codegen import (
+    F64,
+    Cursor,
+    Int,
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    loop,
+    minimum,
+    multiply_add,
+    otherwise,
+    when,
+)
+from rankone.ladder.rung import rungs
+from rankone.ladder.vocabulary import Kernel, Matrix, blocks, buffer, lanes, registers, routine
+
+__all__ = [
+    "F64",
+    "Cursor",
+    "Int",
+    "Kernel",
+    "Matrix",
+    "Pointer",
+    "Value",
+    "Variable",
+    "blocks",
+    "buffer",
+    "constant",
+    "lanes",
+    "loop",
+    "minimum",
+    "multiply_add",
+    "otherwise",
+    "registers",
+    "routine",
+    "rungs",
+    "when",
+]

@@ -1,0 +1,1 @@
+"""One file a rung. Each docstring is the lesson, and its indented lines are formulas."""
