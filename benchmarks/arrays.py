@@ -27,6 +27,7 @@ def _computed(matmul: Any, a: Any, b: Any) -> Any:
 
 def _dask(m: int, k: int, chunk: int, dtype: str, random: Random) -> Problem:
     import dask.array
+
     from rankone.dask import matmul
 
     a, b = operand(random, (m, k), dtype), operand(random, (k, m), dtype)
