@@ -53,7 +53,7 @@ PATHS = [
     ((500, 530, 900, "F", "reversed"), ("blocked", "AB", False)),
     ((2, 700, 2100, "C", "C"), ("streamed", "", False)),
     ((1, 300, 4099, "C", "C"), ("streamed", "", False)),
-    ((11, 50000, 5, "C", "C"), ("blocked", "", True)),
+    ((5, 50000, 4, "C", "C"), ("blocked", "", True)),
     ((290, 17000, 270, "C", "C"), ("blocked", None, False)),
     ((1100, 333, 1, "C", "C"), ("dots", "", False)),
     ((1, 20001, 9, "stepped", "F"), ("dots", "", True)),
@@ -136,6 +136,7 @@ def test_stacks_have_the_same_bits_before_and_after_they_are_specialised(
     ("a_shape", "b_shape", "path"),
     [
         ((100001, 3), (3, 3), "tall"),
+        ((40, 3), (3, 5), "tall"),
         ((1, 30000, 4), (1, 4, 13), "tall"),
         ((9000, 2, 3, 3), (1, 2, 3, 3), "stack"),
         ((3, 5, 40, 30), (3, 5, 30, 50), "direct"),

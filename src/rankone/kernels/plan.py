@@ -104,8 +104,7 @@ def make_plan(product: Product, plan: Plan, along_k: Value, most_threads: Int) -
     _choose_path(product, plan, along_k)
     _consider_specialising(product, plan)
     with when(
-        (plan.path == Path.BLOCKED)
-        | (plan.path == Path.DOTS)
+        (plan.path != Path.DIRECT)
         | (plan.threads > 1)
         | (plan.cycles > _CYCLES_A_CLAIM)
         | (product.axes > 0)

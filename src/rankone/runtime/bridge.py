@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from rankone.codegen import (
     ADDRESS,
+    I64,
     NULL,
     Function,
     Int,
@@ -13,12 +14,15 @@ from rankone.codegen import (
     Pointer,
     Struct,
     Variable,
+    atomics,
+    call_through,
     jit,
     stack,
     subroutine,
     symbol,
     when,
 )
+from rankone.codegen.machine import FloatMode
 from rankone.codegen.targets import runnable_targets
 from rankone.kernels.catalogue import immortal
 from rankone.runtime import abi
@@ -62,6 +66,7 @@ class Callback:
 @subroutine
 def _call_python(callee: Pointer, first: Int, second: Int) -> Int:
     answer, arguments = Variable(FAILED), stack(16).of(ADDRESS)
+    mode = FloatMode()  # what Python does to the flags is not the product's doing
     with abi.holding_gil():
         boxes = [abi.new_int(number) for number in (first, second)]
         with when((boxes[0] != NULL) & (boxes[1] != NULL)):
@@ -72,4 +77,43 @@ def _call_python(callee: Pointer, first: Int, second: Int) -> Int:
                 abi.decref(result)
         for box in boxes:
             abi.decref(box)
+    mode.restore()
     return answer
+
+
+class Deferred:
+    """A generated function that is loaded when generated code first calls it.
+
+    It returns an integer, which is FAILED if it can't be loaded. So that first call must come
+    before any output is written.
+    """
+
+    def __init__(self, write: Callable[..., Int]) -> None:
+        self.name, self.function = write.__name__, Function(write)
+        self.code = immortal(ctypes.c_void_p)
+        jit.define_symbol(f"rankone_deferred_{self.name}", ctypes.addressof(self.code))
+        _deferred[self.name] = self
+
+    def __call__(self, *arguments: Operand | Struct) -> Int:
+        slot, outcome = symbol(f"rankone_deferred_{self.name}").of(ADDRESS), Variable(0)
+        with when(atomics.read(slot) == NULL):
+            with when(_load(slot.number, 0) == FAILED):
+                outcome.set(FAILED)
+        with when(outcome != FAILED):
+            outcome.set(call_through(slot.load(), *arguments, returns=I64))
+        return outcome.get()
+
+
+_deferred: dict[str, Deferred] = {}
+
+
+def _deferred_function(name: str) -> Function:
+    return _deferred[name].function
+
+
+def _load_deferred(slot: int, _: int) -> None:
+    (wanted,) = (each for each in _deferred.values() if ctypes.addressof(each.code) == slot)
+    wanted.code.value = load_plain(_deferred_function, wanted.name)
+
+
+_load = Callback(_load_deferred)

@@ -153,7 +153,7 @@ def _multiply(product: Product, number: Int) -> Int:
     product.table = route.table
     with when(watched):
         fail_if(_tell(product.address.number, 0))
-    errors = drive(product, Plan.local())
+    errors = drive(product, Plan.local(), False)
     with when(watched & (errors != FAILED)):
         fail_if(_tell(product.address.number, 1))
     return errors

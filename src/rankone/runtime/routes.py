@@ -11,7 +11,7 @@ from rankone.codegen.targets import chosen_target
 from rankone.kernels.catalogue import Recipe, arithmetics_for, immortal, table_for
 from rankone.kernels.elements import ELEMENTS, Element
 from rankone.kernels.epilogue import Epilogue
-from rankone.runtime import driver
+from rankone.runtime import settings
 from rankone.runtime.abi import BUILT_IN_TYPES
 
 
@@ -43,8 +43,8 @@ def element_of(dtype: np.dtype[Any]) -> Element | None:
 
 
 def open_table(recipe: Recipe) -> int:
-    """The address of a recipe's kernels, with the driver ready to run them."""
-    driver.start()
+    """The address of a recipe's kernels, once the environment's settings are known to be sound."""
+    settings.read_environment()
     return table_for(recipe)
 
 

@@ -1,0 +1,72 @@
+"""Looks at integer operands' values, to use the fastest kernels that are exact for them."""
+
+from rankone.codegen import (
+    I64,
+    NULL,
+    Int,
+    Value,
+    Variable,
+    call_through,
+    constant,
+    leave,
+    loop,
+    minimum,
+    repeat,
+    when,
+)
+from rankone.codegen.values import bit_length
+from rankone.kernels.plan import batch_size
+from rankone.kernels.product import Kernels, Part, Product
+from rankone.runtime.bridge import FAILED, Deferred
+from rankone.runtime.signals import interrupted
+
+_LEAST_SIDE = 16  # in a thinner product, reading the operands twice costs more than it wins
+_PIECE = 4096  # a square of this side is read in some 20 ms, and then Ctrl-C is looked for
+
+
+def is_worth_narrowing(product: Product) -> Value:
+    thick = minimum(product.m, product.n, product.k) >= _LEAST_SIDE
+    return (product.kernels.narrower != NULL) & thick
+
+
+@Deferred
+def narrow(product: Product) -> Int:
+    """Change the product's table if its values allow. Returns 0 or FAILED."""
+    a_bits, b_bits = _operand_bits(product)
+    with repeat(lambda: product.kernels.narrower != NULL):
+        narrower = Kernels(product.kernels.narrower)
+        too_wide = (a_bits > narrower.operand_bits) | (b_bits > narrower.operand_bits)
+        with when(too_wide | (a_bits + b_bits > narrower.product_bits)):
+            leave(0)
+        product.table = narrower.address
+    return constant(0, I64)
+
+
+def _operand_bits(product: Product) -> tuple[Int, Int]:
+    """Leaves the function as soon as a value is too wide for any narrower kernel."""
+    kernels = product.kernels
+    most_bits = Kernels(kernels.narrower).operand_bits
+    seen_a, seen_b, since_poll = Variable(0), Variable(0), Variable(0)
+    for index in loop(batch_size(product)):
+        item, rest = product.copy(), Variable(index)
+        for number in loop(product.axes):
+            axis = product.axis(number)
+            item.move(axis, rest % axis.length)
+            rest.set(rest // axis.length)
+        for seen, part, matrix, rows, columns in (
+            (seen_a, Part.MAGNITUDE_A, item.a, item.m, item.k),
+            (seen_b, Part.MAGNITUDE_B, item.b, item.k, item.n),
+        ):
+            for i in loop(0, rows, _PIECE):
+                for j in loop(0, columns, _PIECE):
+                    height, width = minimum(_PIECE, rows - i), minimum(_PIECE, columns - j)
+                    piece = (matrix.corner(i, j), height, width, most_bits)
+                    seen.set(seen | call_through(kernels.code(part), *piece, returns=I64))
+                    with when(seen >> most_bits != 0):
+                        leave(0)
+                    since_poll.set(since_poll + height * width)
+                    with when(since_poll > _PIECE * _PIECE):
+                        since_poll.set(0)
+                        with when(interrupted()):
+                            leave(FAILED)
+    return bit_length(seen_a), bit_length(seen_b)
