@@ -35,6 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     target, caches, stored = routes.target(), host_caches(), disk.entries()
     cache = f"{len(stored)} kernels, {decimal(sum(entry.stat().st_size for entry in stored))}"
+    if not disk.is_trusted():
+        cache = "unused: not writable, or not private"
     facts = Table.grid(padding=(0, 2))
     facts.add_column()
     facts.add_column(overflow="fold")
@@ -47,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
         f" (this CPU runs {', '.join(runnable_targets())})",
         "features": " ".join(target.features),
         "threads": str(rankone.get_num_threads()),
-        "cache": f"{disk.folder()} ({cache if disk.is_trusted() else 'unused: not writable, or not private'})",
+        "cache": f"{disk.folder()} ({cache})",
     }.items():
         facts.add_row(name, text)
 

@@ -1,10 +1,10 @@
 """Instructions that portable IR can't ask for."""
 
 from rankone.codegen.control import when
-from rankone.codegen.memory import stack
+from rankone.codegen.memory import Cursor, Pointer, first_lanes, stack
 from rankone.codegen.module import assign, current_target, emit
 from rankone.codegen.types import I16, I32, I64
-from rankone.codegen.values import Value, as_value, call, constant, intrinsic, select
+from rankone.codegen.values import Value, Variable, as_value, call, constant, intrinsic, select
 
 # NumPy's numbers for floating-point errors, and the bit of each in x86's MXCSR and Arm's FPSR.
 DIVIDE_BY_ZERO, OVERFLOW, UNDERFLOW, INVALID = 1, 2, 4, 8
@@ -28,6 +28,37 @@ def keep_lanes(value: Value) -> Value:
     It would otherwise fill spare lanes as it likes, and they could raise floating-point flags.
     """
     return intrinsic("arithmetic.fence", value) if value.type.is_float else value
+
+
+def opaque(value: Value) -> Value:
+    """The same integer or address, with its origin hidden from LLVM. It costs no instruction.
+
+    LLVM would otherwise reach each row of a tile by one more addition to a single pointer.
+    """
+    return value.like(assign(f'call {value.type.ir} asm sideeffect "", "=r,0"({value.typed})'))
+
+
+def store_first(count: Value, vectors: list[tuple[Pointer, Value]]) -> None:
+    """Store the first `count` lanes of each vector at its address."""
+    type = vectors[0][1].type
+    if type.lanes > 1 and type.bits >= 32 and "avx512f" in current_target().features:
+        for address, vector in vectors:
+            name, mask = f"llvm.masked.store.{type.suffix}.p0", first_lanes(count, type)
+            call(name, None, vector, address, constant(1, I32), mask)
+        return
+    # By the bits of the count: AVX2's masked store takes tens of cycles on AMD's cores.
+    rest = [(Cursor(address.of(type.scalar)), Variable(vector)) for address, vector in vectors]
+    for power in reversed(range(type.lanes.bit_length())):
+        width = 1 << power
+        with when(count & width != 0):
+            for address, vector in rest:
+                address.store(vector.pick(range(width)))
+                address.advance(width)
+                vector.set(
+                    vector.pick(width + lane % width for lane in range(type.lanes))
+                    if width < type.lanes
+                    else vector
+                )
 
 
 def _read(register: str) -> Value:

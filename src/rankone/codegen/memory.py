@@ -61,11 +61,6 @@ class Pointer(Value):
         name = f"llvm.masked.load.{type.suffix}.p0"
         return call(name, type, self, constant(1, I32), first_lanes(count, type), zeros)
 
-    def store_first(self, count: Value, value: Value) -> None:
-        """Store the first `count` lanes, of two or more."""
-        name = f"llvm.masked.store.{value.type.suffix}.p0"
-        call(name, None, value, self, constant(1, I32), first_lanes(count, value.type))
-
     def prefetch(self, level: int = 1) -> None:
         """Ask for this line in the L1 or L2 cache. Any address is safe."""
         read, locality, data = (constant(number, I32) for number in (0, 4 - level, 1))

@@ -7,11 +7,10 @@ from typing import Any
 
 from rankone.codegen import Function, Target, jit
 from rankone.codegen.caches import Caches, host_caches
-from rankone.codegen.targets import chosen_target
 from rankone.kernels import stacks
 from rankone.kernels.arithmetic import Arithmetic, Complex
 from rankone.kernels.dots import dot_rows, dots_function
-from rankone.kernels.elements import FLOAT32, FLOAT64, HALVES, Element
+from rankone.kernels.elements import FLOAT32, HALVES, Element
 from rankone.kernels.epilogue import Accumulate, Epilogue, finish_function
 from rankone.kernels.integers import Narrow, integer_arithmetics
 from rankone.kernels.packing import pack_function
@@ -72,13 +71,6 @@ def arithmetics_for(
     if result.kind == "real":
         return (Arithmetic(FLOAT32 if result in HALVES else result),)
     return tuple(integer_arithmetics(a, b, result, target))
-
-
-def main_tile_assembly() -> str:
-    """The function that holds the float64 tile, as it is compiled for the chosen target."""
-    arithmetic, target = Arithmetic(FLOAT64), chosen_target()
-    rows = main_tile(arithmetic, target).rows
-    return jit.assembly(strips_function(arithmetic, FLOAT64, rows), target)
 
 
 def immortal(layout: Any) -> Any:

@@ -25,12 +25,11 @@ from rankone.codegen import (
     select,
     when,
 )
-from rankone.codegen.machine import keep_lanes
+from rankone.codegen.machine import keep_lanes, opaque, store_first
 from rankone.kernels.arithmetic import Arithmetic
 from rankone.kernels.elements import Element, convert
 from rankone.kernels.tile import Panel, Sums, Tile, main_tile, multiply_run, rows_that_fit
 
-_UNROLL = 4  # makes the loop's own instructions a small share on a core that issues four a cycle
 _WIDEST = 8  # vectors: two FMA units of latency four need no more chains than this
 _PREFETCH_DEPTH = 32  # a shorter run is over before a prefetched line of C would arrive
 
@@ -132,13 +131,12 @@ def _multiply_tile(
                 for offset in [*range(0, width, CACHE_LINE), width - 1]:
                     (c + r * sweep.c_row + offset).prefetch()
 
+    a_rows = [0, *(opaque(r * sweep.a_row) for r in range(1, tile.rows))]
     multiply_run(
         sums,
-        Panel(
-            sweep.a, sweep.a_step, lambda at, r: arithmetic.broadcast(at + r * sweep.a_row, lanes)
-        ),
+        Panel(sweep.a, sweep.a_step, lambda at, r: arithmetic.broadcast(at + a_rows[r], lanes)),
         Panel(b, sweep.b_step, b_vector),
-        loop(sweep.depth, unroll=_UNROLL if tile == main and last is None else 1),
+        loop(sweep.depth),
     )
 
     with when(sweep.suspends):
@@ -158,26 +156,28 @@ def _carried(sums: Sums, carry: Pointer) -> Iterator[tuple[Variable, Pointer]]:
 def _store_totals(sums: Sums, sweep: Sweep, c: Pointer, last: Int | None) -> None:
     """Add a finished run to C, or to zero if it is the first: that turns a sum of -0 into +0."""
     arithmetic, total, lanes = sums.arithmetic, sums.arithmetic.total, sums.tile.lanes
-    vectors = [
-        (
-            sums[r, v],
-            c + r * sweep.c_row + v * lanes * total.size,
-            last if v == sums.tile.vectors - 1 else None,
-            Variable(arithmetic.zero(lanes)),
-        )
-        for r, v in sums.places
-    ]
+    edge = sums.tile.vectors - 1 if last is not None else None
+    places = {(r, v): c + r * sweep.c_row + v * lanes * total.size for r, v in sums.places}
+    totals = {place: Variable(arithmetic.settle(sums[place])) for place in places}
     with when(sweep.adds):
-        for _, place, count, old in vectors:
-            old.set(
-                total.load(place, lanes) if count is None else total.load_first(place, count, lanes)
+        for (r, v), address in places.items():
+            old = (
+                total.load(address, lanes)
+                if last is None or v != edge
+                else total.load_first(address, last, lanes)
             )
-    for chains, place, count, old in vectors:
-        new = arithmetic.add(old.get(), arithmetic.settle(chains))
-        if count is None:
-            place.store(new)
-        else:
-            place.store_first(count * total.parts, keep_lanes(new))
+            totals[r, v].set(arithmetic.add(old, totals[r, v].get()))
+    with otherwise():
+        for run in totals.values():
+            run.set(arithmetic.add(arithmetic.zero(lanes), run.get()))
+    for (r, v), address in places.items():
+        if v != edge:
+            address.store(totals[r, v])
+    if last is not None:
+        ends = [
+            (address, keep_lanes(totals[r, v])) for (r, v), address in places.items() if v == edge
+        ]
+        store_first(last * total.parts, ends)
 
 
 def _padded(vector: Value, present: Int) -> Value:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from rankone.codegen import Cursor, Operand, Pointer, Target, Value, Variable
+from rankone.codegen.machine import opaque
 from rankone.kernels.arithmetic import Arithmetic, Parts
 
 # Each row of A takes an address register, and x86 runs out of them past this.
@@ -52,7 +53,8 @@ class Panel(Generic[Read]):
         return self._read(self.here, index)
 
     def advance(self) -> None:
-        self.here.advance(self.step)
+        moved = self.here + self.step
+        self.here.set(opaque(moved) if isinstance(self.step, Value) else moved)
 
 
 class Sums:
