@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rankone.api import dtypes
-from rankone.api.operands import Array, DType, apart_from, as_array, overlaps_itself, product_shape
+from rankone.api.operands import (
+    Array,
+    DType,
+    apart_from,
+    as_array,
+    as_output,
+    overlaps_itself,
+    product_shape,
+)
 from rankone.kernels.epilogue import Scale
 from rankone.runtime import routes
 from rankone.runtime.entry import native_multiply
@@ -25,9 +33,9 @@ class Update(NamedTuple):
 def gemm(a: ArrayLike, b: ArrayLike, c: Output, *, alpha: complex = 1, beta: complex = 1) -> Output:
     """Set c to alpha·a@b + beta·c, in place, and return it.
 
-    c is any writable array or view, and may overlap a and b. Their batch axes are broadcast to
-    c's. As in BLAS, beta=0 never reads c and alpha=0 never reads a or b. If the product is
-    interrupted, the contents of c are unspecified.
+    c is any writable array, tensor or view, and may overlap a and b. Their batch axes are
+    broadcast to c's. As in BLAS, beta=0 never reads c and alpha=0 never reads a or b. If the
+    product is interrupted, the contents of c are unspecified.
     """
     left, right, output = as_array(a), as_array(b), _writable(c)
     alpha, beta = _number("alpha", alpha), _number("beta", beta)
@@ -48,7 +56,7 @@ def gemm(a: ArrayLike, b: ArrayLike, c: Output, *, alpha: complex = 1, beta: com
 
 
 def _writable(c: object) -> Array:
-    if not isinstance(c, np.ndarray):
+    if not isinstance(c, np.ndarray) and not isinstance(c := as_output(c), np.ndarray):
         raise TypeError(f"gemm updates c in place, so it must be an array, not {type(c).__name__}")
     if not c.flags.writeable:
         raise ValueError("gemm: c is read-only")

@@ -5,8 +5,16 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from rankone.api import dtypes
-from rankone.api.operands import Array, apart_from, as_array, has_own_rules, overlaps_itself
+from rankone.api import dtypes, foreign
+from rankone.api.operands import (
+    Array,
+    apart_from,
+    as_array,
+    as_output,
+    as_promoted,
+    has_own_rules,
+    overlaps_itself,
+)
 from rankone.runtime.entry import native_multiply, new_matmul
 from rankone.runtime.gufunc import own_gufunc
 
@@ -18,7 +26,7 @@ The matrix product of two arrays, with the behaviour and keywords of numpy.matmu
 
 The result has the same bits on every CPU and thread count. Operands may have any strides, and are
 converted to the result's dtype as they are read, without a copy. If the product is interrupted,
-the contents of `out` are unspecified.
+the contents of `out` are unspecified. PyTorch CPU tensors give a tensor.
 """
 
 
@@ -41,6 +49,8 @@ class Matmul(Protocol):
 
 def _matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
     output = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+    if foreign.any_tensor(a, b, output):
+        return _of_tensors(a, b, output, keywords)
     if has_own_rules(a) or has_own_rules(b) or has_own_rules(output):
         return np.matmul(a, b, out=out, **keywords)
     a, b = as_array(a), as_array(b)
@@ -49,6 +59,21 @@ def _matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
         if result is not NotImplemented:
             return result
     return own_gufunc()(a, b, out=out, **keywords)
+
+
+def _of_tensors(a: Any, b: Any, out: Any, keywords: dict[str, Any]) -> Any:
+    a, b = as_array(a), as_array(b)
+    if out is None and not keywords and a.dtype is b.dtype and a.dtype.isbuiltin == 1:
+        return foreign.to_tensor(matmul(a, b))
+    (a, b), dtype = as_promoted((a, b), keywords.pop("dtype", None))
+    output, bfloat16 = as_output(out), dtypes.is_bfloat16(dtype)
+    result = NotImplemented if keywords else _without_copies(a, b, output, dtype)
+    if result is NotImplemented:
+        if "signature" not in keywords:  # the gufunc has no bfloat16 loop
+            keywords["dtype"] = np.float32 if bfloat16 else dtype
+        result = own_gufunc()(a, b, out=output, **keywords)
+        result = result.astype(dtype) if bfloat16 and out is None else result
+    return foreign.to_tensor(result) if out is None else out
 
 
 def _without_copies(a: Array, b: Array, out: object, dtype: DTypeLike | None) -> Any:

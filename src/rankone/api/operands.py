@@ -1,9 +1,12 @@
 """Turning what users pass into arrays that the kernels can read, and checking their shapes."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rankone.api import foreign
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -23,8 +26,32 @@ def has_own_rules(operand: object) -> bool:
 
 def as_array(operand: object) -> Array:
     """A plain array in native byte order, sharing the operand's memory where it can."""
-    array = np.asarray(operand)
+    if type(operand) is np.ndarray:
+        array = operand
+    elif foreign.any_tensor(operand):
+        return foreign.from_tensor(operand)
+    elif hasattr(operand, "__dlpack_device__"):
+        array = foreign.from_dlpack(operand)
+    else:
+        array = np.asarray(operand)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def as_output(out: Any) -> Any:
+    """What to write to: a tensor's memory, or anything else as it is."""
+    return foreign.for_writing(out) if foreign.any_tensor(out) else out
+
+
+def as_promoted(operands: Sequence[object], dtype: Any = None) -> tuple[list[Array], DType]:
+    """Operands with a tensor among them as arrays, and the dtype of PyTorch's result."""
+    arrays = [as_array(operand) for operand in operands]
+    if dtype is not None:
+        return arrays, foreign.numpy_dtype(dtype)
+    common = foreign.promoted(*[array.dtype for array in arrays])
+    # The kernels widen as they read, so only what PyTorch would round needs a copy.
+    return [
+        x if x.dtype is common or np.can_cast(x.dtype, common) else x.astype(common) for x in arrays
+    ], common
 
 
 def product_shape(name: str, a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
@@ -47,8 +74,8 @@ def overlaps_itself(array: Array) -> bool:
     if array.flags.forc:
         return False
     # If any two do, two also do that are alike up to some axis, one at 0 there and one beyond.
-    leading = ((0,) * axis for axis in range(array.ndim))
-    return any(np.shares_memory(array[*zeros, :1], array[*zeros, 1:]) for zeros in leading)
+    corners = (array[(0,) * axis] for axis in range(array.ndim))
+    return any(np.shares_memory(corner[:1], corner[1:]) for corner in corners)
 
 
 def apart_from(output: Array, operand: Array) -> Array:
@@ -62,4 +89,4 @@ def apart_from(output: Array, operand: Array) -> Array:
 
 def _shares(output: Array, operand: Array) -> bool:
     # Blocks of one matrix interleave without touching. Proving that is NP-hard, so it is bounded.
-    return bool(np.may_share_memory(output, operand, max_work=10_000))
+    return bool(np.may_share_memory(output, operand, max_work=10_000))  # type: ignore[arg-type]

@@ -1,0 +1,233 @@
+"""`dot`, `tensordot` and `einsum`. Plans are kept, by the operands' shapes, strides and dtypes."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from string import ascii_lowercase, ascii_uppercase
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy import ndarray
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike
+
+from rankone.api import dtypes, foreign
+from rankone.api.contraction import Layout, Path, plan
+from rankone.api.matmul import matmul
+from rankone.api.operands import Array, DType, as_array, as_output, as_promoted, has_own_rules
+from rankone.runtime.routes import element_of
+
+Plan: TypeAlias = Callable[[list[Array]], Any]
+Axes: TypeAlias = int | tuple[tuple[int, ...], ...]
+
+_PLANS = 1024  # kept for each function, at a few kB each
+_NUMBERED = ascii_uppercase + ascii_lowercase  # NumPy's labels for the numbers in a sublist
+
+
+def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> Any:
+    """numpy.dot: the sum over the last axis of a and the second to last, or only, axis of b."""
+    if type(a) is ndarray and type(b) is ndarray and out is None:  # noqa: SIM102
+        # Not for bfloat16, whose dot is bfloat16 and whose matmul is float32.
+        if a.ndim in (1, 2) and b.ndim in (1, 2) and a.dtype.isbuiltin == 1 == b.dtype.isbuiltin:
+            return matmul(a, b)
+    if _is_for_numpy(a, b, out):
+        return np.dot(a, b, out)
+    arrays, dtype, tensors = _operands((a, b))
+    left, right = arrays
+    axes = ((-1,), (-min(2, right.ndim),)) if left.ndim and right.ndim else 0
+    contract = _tensordot_plan("dot", axes, dtype, _layout(left), _layout(right))
+    if not contract:
+        return np.dot(left, right, out)
+    result = np.asarray(contract(arrays), order="C")
+    if out is None:
+        return foreign.to_tensor(result) if tensors else result if result.ndim else result[()]
+    output = _output("dot", out, result.shape)
+    if output.dtype != result.dtype or not output.flags.c_contiguous:
+        raise ValueError(f"dot: out must be a C-contiguous array of {result.dtype}")
+    output[...] = result
+    return out
+
+
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    """numpy.tensordot: the sum over a's last `axes` axes and b's first, or over two lists."""
+    tensors, dtype = False, None
+    if type(a) is type(b) is ndarray:
+        arrays = [as_array(a), as_array(b)]
+    elif _is_for_numpy(a, b):
+        return np.tensordot(a, b, axes)
+    else:
+        arrays, dtype, tensors = _operands((a, b))
+    contract = _tensordot_plan("tensordot", _axes(axes), dtype, *map(_layout, arrays))
+    result = np.asarray(contract(arrays) if contract else np.tensordot(a, b, axes), order="C")
+    return foreign.to_tensor(result) if tensors else result
+
+
+def einsum(
+    *operands: Any,
+    out: Any = None,
+    dtype: Any = None,
+    order: str | None = "K",
+    casting: Any = "safe",
+    optimize: Any = False,
+) -> Any:
+    """numpy.einsum, with each pair of operands contracted as one batched product.
+
+    Pairs are always taken in a good order, which opt_einsum finds; `optimize` may name its method
+    or give a path. With order="K" the result has whichever layout is quickest to write.
+    """
+    subscripts, given = _split(operands)
+    if not isinstance(optimize, bool | str):
+        optimize = _hashable(optimize)
+    layouts = [(x.shape, x.strides, x.dtype) for x in given if type(x) is ndarray]
+    if len(layouts) == len(given) and out is None and dtype is None and order == "K":
+        contract = _einsum_plan(subscripts, optimize, None, casting, *layouts)
+        if contract:
+            result = contract(list(given))
+            return result if result.ndim else result[()]
+
+    keywords: dict[str, Any] = {"order": order, "casting": casting, "optimize": optimize}
+    if _is_for_numpy(*given, out):
+        return np.einsum(subscripts, *given, out=out, dtype=dtype, **keywords)
+    arrays, dtype, tensors = _operands(given, dtype)
+    output = as_output(out)
+    if dtype is None and isinstance(output, ndarray):  # unlike matmul's, this `out` widens the sum
+        dtype = np.result_type(*arrays, output)
+    contract = _einsum_plan(subscripts, optimize, dtype, casting, *map(_layout, arrays))
+    if not contract:
+        result = np.einsum(subscripts, *arrays, out=output, dtype=dtype, **keywords)
+    elif out is None:
+        result = np.asarray(contract(arrays.copy()), order=_order(order, arrays))
+        result = result if result.ndim else result[()]
+    else:
+        result = contract(arrays)
+        np.copyto(_output("einsum", output, result.shape), result, casting)
+    return out if out is not None else foreign.to_tensor(result) if tensors else result
+
+
+def _is_for_numpy(*operands: object) -> bool:
+    """Whether NumPy would let one of these types take part, as with masked and Dask arrays."""
+    return any(has_own_rules(x) and hasattr(x, "__array_function__") for x in operands)
+
+
+def _operands(given: Sequence[object], dtype: Any = None) -> tuple[list[Array], DType | None, bool]:
+    """The arrays, the result's dtype if it isn't NumPy's choice, and whether it is a tensor."""
+    if foreign.any_tensor(*given):
+        return *as_promoted(given, dtype), True
+    return [as_array(x) for x in given], None if dtype is None else np.dtype(dtype), False
+
+
+def _layout(array: Array) -> Layout:
+    return array.shape, array.strides, array.dtype
+
+
+def _output(name: str, out: object, shape: tuple[int, ...]) -> Array:
+    output = as_output(out)
+    if not isinstance(output, ndarray):
+        raise TypeError(f"{name}: out must be an array, not {type(out).__name__}")
+    if output.shape != shape:
+        raise ValueError(f"{name}: out has shape {output.shape}, and the result {shape}")
+    return output
+
+
+def _order(order: str | None, arrays: list[Array]) -> Any:
+    if order in ("A", "a"):
+        return "F" if all(array.flags.f_contiguous for array in arrays) else "C"
+    return order
+
+
+def _axes(axes: Any) -> Axes:
+    if not hasattr(axes, "__iter__"):
+        return operator.index(axes)
+    return tuple([tuple(side) if hasattr(side, "__iter__") else (side,) for side in axes])
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+
+
+def _split(operands: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """The subscripts and the arrays, from either of einsum's two forms of call."""
+    if operands and isinstance(operands[0], str):
+        return operands[0], operands[1:]
+    if len(operands) < 2:
+        raise ValueError("einsum needs subscripts and operands, or operands with lists of labels")
+    if isinstance(operands[0], bytes):
+        return operands[0].decode(), operands[1:]
+    output = "->" + _spelled(operands[-1]) if len(operands) % 2 else ""
+    return ",".join(map(_spelled, operands[1::2])) + output, operands[:-1:2]
+
+
+def _spelled(sublist: Iterable[Any]) -> str:
+    labels = [label if label is ... else operator.index(label) for label in sublist]
+    if not all(label is ... or 0 <= label < len(_NUMBERED) for label in labels):
+        raise ValueError(f"einsum: the labels {labels} must be from 0 to {len(_NUMBERED) - 1}")
+    return "".join("..." if label is ... else _NUMBERED[label] for label in labels)
+
+
+def _result_dtype(wanted: DType | None, layouts: Sequence[Layout]) -> DType | None:
+    """None if our kernels can't read one of the dtypes. NumPy uses no BLAS for those."""
+    given = [dtype for _, _, dtype in layouts]
+    if not all(map(element_of, given)):
+        return None
+    dtype = np.result_type(*given) if wanted is None else wanted
+    return dtype if element_of(dtype) else None
+
+
+@lru_cache(_PLANS)
+def _tensordot_plan(
+    name: str, axes: Axes, dtype: DType | None, a: Layout, b: Layout
+) -> Plan | None:
+    shapes = a[0], b[0]
+    if isinstance(axes, int):
+        axes = tuple(range(-axes, 0)), tuple(range(axes))
+    if len(axes) != 2:
+        raise ValueError(f"{name}: axes must be a number or two lists of axes, not {axes}")
+    a_axes, b_axes = (normalize_axis_tuple(axes[side], len(shapes[side])) for side in (0, 1))
+    if [shapes[0][axis] for axis in a_axes] != [shapes[1][axis] for axis in b_axes]:
+        raise ValueError(
+            f"{name}: shape mismatch between axes {a_axes} of {shapes[0]} "
+            f"and axes {b_axes} of {shapes[1]}"
+        )
+    labels = map(chr, range(ord("a"), ord("a") + len(shapes[0] + shapes[1])))
+    left, right = ([next(labels) for _ in shape] for shape in shapes)
+    for a_axis, b_axis in zip(a_axes, b_axes, strict=True):
+        right[b_axis] = left[a_axis]
+    output = "".join(label for label in left + right if (label in left) != (label in right))
+    dtype = _result_dtype(dtype, (a, b))
+    inputs = "".join(left), "".join(right)
+    return None if dtype is None else plan(inputs, output, (a, b), dtype, "auto")
+
+
+@lru_cache(_PLANS)
+def _einsum_plan(
+    subscripts: str, optimize: Any, dtype: DType | None, casting: Any, *layouts: Layout
+) -> Plan | None:
+    """None if it is NumPy's to do, as one operand is: that is a view or a plain sum."""
+    from opt_einsum.parser import parse_einsum_input  # type: ignore[import-untyped]
+
+    dtype = _result_dtype(dtype, layouts) if layouts else None
+    if dtype is None or (len(layouts) == 1 and not dtypes.is_bfloat16(dtype)):
+        return None
+    # opt_einsum lets through subscripts that NumPy refuses, so NumPy sees them first, with no data.
+    shapes = [shape for shape, _, _ in layouts]
+    np.einsum(subscripts, *(np.zeros([1] * len(s), bool) for s in shapes), optimize=bool(optimize))
+    inputs, output, _ = parse_einsum_input([subscripts, *shapes], shapes=True)
+    for place, (_, _, own) in enumerate(layouts):
+        if not np.can_cast(own, dtype, casting):
+            raise TypeError(
+                f"einsum can't cast operand {place} from {own} to {dtype} by the rule {casting!r}"
+            )
+    if not all(np.can_cast(own, dtype) for _, _, own in layouts):
+        return lambda arrays: np.asarray(
+            einsum(subscripts, *(x.astype(dtype) for x in arrays), optimize=optimize)
+        )
+    return plan(inputs.split(","), output, layouts, dtype, _pair_order(optimize))
+
+
+def _pair_order(optimize: Any) -> str | Path:
+    if isinstance(optimize, tuple) and optimize:
+        # The other kind of tuple is a method and a memory limit.
+        return optimize[1:] if optimize[0] == "einsum_path" else _pair_order(optimize[0])
+    if optimize not in (True, False, None) and not isinstance(optimize, str):
+        raise TypeError(f"einsum: optimize must be a bool, a method or a path, not {optimize!r}")
+    return optimize if isinstance(optimize, str) else "auto"
