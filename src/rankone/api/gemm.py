@@ -17,6 +17,7 @@ from rankone.api.operands import (
     overlaps_itself,
     product_shape,
 )
+from rankone.api.packed import Packed, packed_choice
 from rankone.kernels.epilogue import Scale
 from rankone.runtime import routes
 from rankone.runtime.entry import native_multiply
@@ -37,15 +38,16 @@ def gemm(a: ArrayLike, b: ArrayLike, c: Output, *, alpha: complex = 1, beta: com
     broadcast to c's. As in BLAS, beta=0 never reads c and alpha=0 never reads a or b. If the
     product is interrupted, the contents of c are unspecified.
     """
-    left, right, output = as_array(a), as_array(b), _writable(c)
+    left, output = as_array(a), _writable(c)
+    right = b.panels(left.dtype)[0] if isinstance(b, Packed) else as_array(b)
     alpha, beta = _number("alpha", alpha), _number("beta", beta)
     if not output.dtype.isnative:
-        output[...] = gemm(left, right, as_array(output), alpha=alpha, beta=beta)
+        output[...] = gemm(left, b, as_array(output), alpha=alpha, beta=beta)
         return c
     if alpha == 0 or left.shape[-1:] == (0,):  # no terms, so not even an infinite alpha matters
         _check_shapes(left, right, output)
         left, right, alpha = left[..., :0], right[..., :0, :] if right.ndim > 1 else right[:0], 0
-    update = _update(left.dtype, right.dtype, output.dtype, alpha, beta)
+    update = _update(left.dtype, right.dtype, output.dtype, alpha, beta, isinstance(b, Packed))
     left, right = apart_from(output, left), apart_from(output, right)
     if (
         native_multiply()(update.table, left, right, output, None, update.address, 0)
@@ -87,8 +89,9 @@ def _number(name: str, value: Any) -> complex:
 
 
 @lru_cache(maxsize=256)
-def _update(a: DType, b: DType, c: DType, alpha: complex, beta: complex) -> Update:
+def _update(a: DType, b: DType, c: DType, alpha: complex, beta: complex, packed: bool) -> Update:
     choice = dtypes.required("gemm", a, b)
+    choice = packed_choice(choice) if packed else choice
     dtypes.required_element("gemm", c)
     real = np.dtype(np.float32) if dtypes.is_bfloat16(c) else c
     if not np.can_cast(choice.dtype, real, "same_kind"):

@@ -15,6 +15,7 @@ from rankone.api.operands import (
     has_own_rules,
     overlaps_itself,
 )
+from rankone.api.packed import Packed
 from rankone.runtime.entry import native_multiply, new_matmul
 from rankone.runtime.gufunc import own_gufunc
 
@@ -49,6 +50,8 @@ class Matmul(Protocol):
 
 def _matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
     output = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+    if isinstance(b, Packed):
+        return b.product(a, output, **keywords)
     if foreign.any_tensor(a, b, output):
         return _of_tensors(a, b, output, keywords)
     if has_own_rules(a) or has_own_rules(b) or has_own_rules(output):

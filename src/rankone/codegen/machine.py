@@ -3,7 +3,7 @@
 from rankone.codegen.control import when
 from rankone.codegen.memory import Cursor, Pointer, first_lanes, stack
 from rankone.codegen.module import assign, current_target, emit
-from rankone.codegen.types import I16, I32, I64
+from rankone.codegen.types import I8, I16, I32, I64, U8, U16
 from rankone.codegen.values import Value, Variable, as_value, call, constant, intrinsic, select
 
 # NumPy's numbers for floating-point errors, and the bit of each in x86's MXCSR and Arm's FPSR.
@@ -128,3 +128,22 @@ def add_pair_products(sums: Value, a: Value, b: Value) -> Value:
         return call(f"llvm.x86.avx512.vpdpwssd.{bits}", sums.type, sums, a, b)
     name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
     return sums + call(f"llvm.x86.{name}", sums.type, a.view(I16), b.view(I16))
+
+
+def add_quad_products(sums: Value, a: Value, b: Value) -> Value:
+    """Add to each 32-bit lane the four products of its signed bytes. For Arm's `dotprod`."""
+    return call("llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, a.view(I8), b.view(I8))
+
+
+def add_bit_counts(sums: Value, bits: Value) -> Value:
+    """Count each 32-bit lane's set bits into its two 16-bit halves, shared between them somehow."""
+    target = current_target()
+    if "avx512vpopcntdq" in target.features:
+        return sums + intrinsic("ctpop", bits)
+    counts = intrinsic("ctpop", bits.view(U16))
+    if "avx2" in target.features and bits.type.size == 32:  # LLVM adds the bytes in three steps
+        bytewise = intrinsic("ctpop", bits.view(U8))
+        counts = call(
+            "llvm.x86.avx2.pmadd.ub.sw", counts.type, bytewise, constant(1, bytewise.type)
+        )
+    return (sums.view(U16) + counts).view(sums.type.scalar)

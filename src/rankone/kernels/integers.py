@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from rankone.codegen import BOOL, I32, I64, U32, U64, Target, Value, any_lane, intrinsic
-from rankone.codegen.machine import add_pair_products
+from rankone.codegen import BOOL, I32, I64, U32, U64, Target, Value, any_lane
+from rankone.codegen.machine import add_bit_counts, add_pair_products, add_quad_products
 from rankone.kernels.arithmetic import RUN, Arithmetic, Parts
-from rankone.kernels.elements import BOOLEAN, INT16, INT32, INT64, UINT32, Element
+from rankone.kernels.elements import BOOLEAN, INT8, INT16, INT32, INT64, UINT32, Element
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,21 @@ class Pairs(Fused):
 
 
 @dataclass(frozen=True)
+class Quads(Fused):
+    """Arm's sdot."""
+
+    steps = 4
+    operand_bits = 7
+
+    @property
+    def operand(self) -> Element:
+        return INT8
+
+    def multiply_add(self, a: Parts, b: Value, sums: Parts) -> Parts:
+        return [add_quad_products(sums[0], a[0], b)]
+
+
+@dataclass(frozen=True)
 class Words(Narrow):
     """64-bit products of 32-bit operands, which take one multiplication and not three."""
 
@@ -80,7 +95,7 @@ class Halves(Arithmetic):
     instructions = 2
 
     def spare_registers(self, target: Target) -> int:
-        return 3
+        return 3 if target.is_x86 else 7  # Arm keeps B's low halves apart from B
 
     def spread(self, items: Value) -> Parts:
         halves = items.view(U32)
@@ -141,10 +156,10 @@ class Bits(Arithmetic):
         return elements != 0
 
     def multiply_add(self, a: Parts, b: Value, sums: Parts) -> Parts:
-        return [sums[0] + intrinsic("ctpop", a[0] & b)]
+        return [add_bit_counts(sums[0], a[0] & b)]
 
     def settle(self, sums: Parts) -> Value:
-        return sums[0].to(self.total.scalar)
+        return ((sums[0] & 0xFFFF) + (sums[0] >> 16)).to(self.total.scalar)
 
 
 @dataclass(frozen=True)
@@ -188,6 +203,8 @@ def integer_arithmetics(
     narrow: list[Narrow] = [Words(total)] if total == INT64 else []
     if target.is_x86:
         narrow.append(Pairs(total))
+    elif "dotprod" in target.features:
+        narrow.append(Quads(total))
     bits = [magnitude_bits(source, result) for source in (a, b)]
     always = sum(max(bits) <= x.operand_bits and sum(bits) <= x.product_bits for x in narrow)
     return [full_range(total), *narrow][always:]

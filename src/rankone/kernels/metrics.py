@@ -32,7 +32,7 @@ from rankone.codegen import (
     select,
     when,
 )
-from rankone.codegen.machine import FloatMode
+from rankone.codegen.machine import FloatMode, add_bit_counts
 from rankone.kernels.activations import half_to_the
 from rankone.kernels.arithmetic import RUN, Parts
 from rankone.kernels.elements import FLOAT64, Element, convert
@@ -182,7 +182,7 @@ class Differences(Bits):
     """Counts where two rows of booleans differ. It has no form with vectors along k."""
 
     def multiply_add(self, a: Parts, b: Value, sums: Parts) -> Parts:
-        return [sums[0] + intrinsic("ctpop", a[0] ^ b)]
+        return [add_bit_counts(sums[0], a[0] ^ b)]
 
 
 METRICS = {type(each).__name__.lower(): each for each in (Euclidean(), Cosine(), Dot(), Hamming())}

@@ -2,7 +2,17 @@
 
 from dataclasses import dataclass
 
-from rankone.codegen import Cursor, Function, Int, Pointer, Value, current_target, function, loop
+from rankone.codegen import (
+    Cursor,
+    Function,
+    Int,
+    Pointer,
+    Value,
+    current_target,
+    function,
+    loop,
+    stack,
+)
 from rankone.codegen.machine import keep_lanes
 from rankone.kernels.arithmetic import Arithmetic, Parts
 from rankone.kernels.elements import Element, convert
@@ -56,10 +66,22 @@ def _spans(n: int, lanes: int) -> list[Span]:
     return [Span((0,) if length == n else (0, n - length), length)]
 
 
+def _private_copy(b: Operand, start: Pointer, k: int, n: int) -> Pointer:
+    """A B that the whole stack shares, made contiguous. LLVM can keep a copy in registers."""
+    copy = stack(k * n * b.element.size)
+    for p in loop(k):
+        for j in loop(n):
+            value = b.element.load(start + p * b.row + j * b.column)
+            (copy + (p * n + j) * b.element.size).store(value)
+    return copy
+
+
 def stack_function(
-    arithmetic: Arithmetic, m: int, n: int, k: int, a: Operand, b: Operand, c: Operand
+    arithmetic: Arithmetic, m: int, n: int, k: int, a: Operand, given_b: Operand, c: Operand
 ) -> Function:
     """Code for `count` products of m x k by k x n, with k no longer than a run."""
+    size = given_b.element.size
+    b = given_b if given_b.next else Operand(given_b.element, n * size, size, 0)
 
     def multiply(
         rows: range, spans: list[Span], a_at: Pointer, b_at: Pointer, c_at: Pointer
@@ -91,11 +113,13 @@ def stack_function(
             spans[v].store(c, c_at + rows[r] * c.row, stored)
 
     @function
-    def stack(count: Int, a_start: Pointer, b_start: Pointer, c_start: Pointer) -> None:
+    def multiply_stack(count: Int, a_start: Pointer, b_start: Pointer, c_start: Pointer) -> None:
         target = current_target()
         spans = _spans(n, arithmetic.lanes(target))
         across = min(len(spans), max(1, target.registers // 4 // arithmetic.chains))
         tiles_down = -(-m // rows_that_fit(arithmetic, target, across))
+        if b.next == 0:
+            b_start = _private_copy(given_b, b_start, k, n)
         places = [Cursor(start) for start in (a_start, b_start, c_start)]
         for _ in loop(count):
             for tile in range(tiles_down):
@@ -105,4 +129,4 @@ def stack_function(
             for place, operand in zip(places, (a, b, c), strict=True):
                 place.advance(operand.next)
 
-    return stack
+    return multiply_stack
