@@ -125,7 +125,7 @@ def _path(terms: list[Term], output: str, lengths: Lengths, order: str | Path) -
         return order
     if len(terms) <= 2:
         return [range(len(terms))]
-    import opt_einsum  # type: ignore[import-untyped]
+    import opt_einsum
 
     equation = ",".join("".join(term.strides) for term in terms) + "->" + without(output, UNIT)
     shapes = [tuple(lengths[label] for label in term.strides) for term in terms]

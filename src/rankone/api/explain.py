@@ -81,7 +81,7 @@ def _read(product: Any, plan: Any, results: int) -> Explanation:
     )
     if path == Path.BLOCKED:
         name = "triangle" if plan.triangle else "streamed" if plan.slice < RUN else name
-        blocks = (plan.mc, plan.nc, min(k, RUN * arithmetic.steps))
+        blocks = (plan.mc, plan.nc, min(k, plan.kc))
     elif path == Path.DOTS:
         arithmetic = arithmetic.lanewise
         tile = (plan.mr, CHAIN_BYTES // arithmetic.item.size)
@@ -98,6 +98,6 @@ def _read(product: Any, plan: Any, results: int) -> Explanation:
         blocks=blocks,
         packing="A" * plan.packs_a + "B" * plan.packs_b,
         threads=plan.threads,
-        tasks=max(plan.tasks, 1),
+        tasks=plan.tasks,
         splits_k=plan.k_blocks > 1,
     )

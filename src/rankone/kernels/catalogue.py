@@ -111,10 +111,8 @@ def _new_table(recipe: Recipe) -> Any:
     arithmetic, target, c = recipe.arithmetic, recipe.target, recipe.epilogue.c
     tile, total = main_tile(arithmetic, target), arithmetic.total
     plain = type(recipe.epilogue) is Epilogue
-    tall_rows = rows_that_fit(arithmetic, target, 1)
-    tall_vectors = sum(
-        rows_that_fit(arithmetic, target, v + 1) == tall_rows for v in range(tile.vectors)
-    )
+    heights = immortal(ctypes.c_int64 * (tile.vectors + 2))
+    heights[1:] = [rows_that_fit(arithmetic, target, v + 1) for v in range(tile.vectors + 1)]
     narrower = recipe.arithmetics[1:]
     speed = 2 * tile.lanes * arithmetic.steps // arithmetic.instructions  # most cores have two FMAs
     fields = {
@@ -126,8 +124,7 @@ def _new_table(recipe: Recipe) -> Any:
         "mr": tile.rows,
         "nr": tile.columns,
         "lanes": tile.lanes,
-        "tall_rows": tall_rows,
-        "tall_columns": tall_vectors * tile.lanes,
+        "heights": ctypes.addressof(heights),
         "dot_rows": dot_rows(arithmetic.lanewise, target),
         "steps": arithmetic.steps,
         "log_speed": max(speed, 1).bit_length() - 1,

@@ -14,10 +14,13 @@ from rankone.codegen import (
     loop,
     minimum,
     multiply_add,
+    select,
+    stack,
+    when,
 )
 from rankone.kernels.arithmetic import Arithmetic
 from rankone.kernels.elements import BOOLEAN, Element, convert
-from rankone.kernels.matrix import Matrix, vector_steps
+from rankone.kernels.matrix import LARGEST_TRANSPOSE, Matrix, transpose, vector_steps
 
 
 class Block(Struct):
@@ -59,22 +62,39 @@ class Epilogue:
         return convert(sums, total, self.c)
 
     def function(self, total: Element) -> Function:
+        def store(block: Block, i: Int, j: Int, sums: Pointer, count: int) -> None:
+            site = Site(count, block.c.element(i, j), block.d.element(i, j), block.parameters)
+            site.c.store(self.apply(total.load(sums, count), total, site))
+
+        def contiguous(c_stride: Int, d_stride: Int) -> Value:
+            return (c_stride == self.c.size) & (d_stride == self.d.size if self.d else True)
+
+        def store_by_columns(block: Block, rows: Int, side: int) -> None:
+            """For a column-major C: squares of sums are transposed on the way."""
+            square = stack(side * side * total.size)
+            for j in loop(0, block.columns, side):
+                for i in loop(0, rows, side):
+                    sums = [total.load(block.sums.element(i + r, j), side) for r in range(side)]
+                    for index, column in enumerate(transpose(sums, total)):
+                        (square + index * side * total.size).store(column)
+                    for across in loop(minimum(side, block.columns - j)):
+                        store(block, i, j + across, square + across * side * total.size, side)
+
         @function
         def finish(given: Block) -> None:
             block = given.copy()
-            widest = max(self.c.size, min(total.size, 16))
-            lanes = max(1, current_target().vector_bytes // widest) if total.size <= 16 else 1
-            contiguous = block.c.column == self.c.size
-            if self.d:
-                contiguous &= block.d.column == self.d.size
-            for i in loop(block.rows):
+            lanes = max(1, current_target().vector_bytes // max(self.c.size, total.size))
+            side, by_rows = (
+                min(lanes, LARGEST_TRANSPOSE),
+                contiguous(block.c.column, block.d.column),
+            )
+            done = select(~by_rows & contiguous(block.c.row, block.d.row), block.rows & -side, 0)
+            with when(done > 0):
+                store_by_columns(block, done, side)
+            for i in loop(done, block.rows):
                 columns = minimum(block.columns, block.reach + i)
-                for j, count in vector_steps(columns, lanes, contiguous):
-                    site = Site(
-                        count, block.c.element(i, j), block.d.element(i, j), block.parameters
-                    )
-                    sums = total.load(block.sums.element(i, 0) + j * total.size, count)
-                    site.c.store(self.apply(sums, total, site))
+                for j, count in vector_steps(columns, lanes, by_rows):
+                    store(block, i, j, block.sums.element(i, 0) + j * total.size, count)
 
         return finish
 

@@ -10,7 +10,6 @@ from rankone.codegen import (
     Variable,
     atomics,
     call_through,
-    ceil_div,
     function,
     leave,
     loop,
@@ -122,7 +121,7 @@ def run_task(job: Job, worker: Worker, task: Int) -> None:
             leave()
         for _ in loop(count):
             with when(plan.path == Path.DIRECT):
-                multiply_directly(piece, plan)
+                multiply_directly(piece, plan, worker)
             with otherwise():
                 _multiply_block(job, worker, piece, reach)
             piece.move(last, 1)
@@ -130,28 +129,12 @@ def run_task(job: Job, worker: Worker, task: Int) -> None:
 
 
 @function
-def multiply_directly(piece: Product, plan: Plan) -> None:
-    """One run, on the operands as they lie."""
-    a, b = piece.a, piece.b
-    sweep = Sweep.local(
-        columns=piece.n,
-        reach=_EVERY_COLUMN,
-        depth=piece.k,
-        a=a.data,
-        a_row=a.row,
-        a_step=a.column,
-        a_strip=plan.mr * a.row,
-        b=b.data,
-        b_step=b.row,
-        b_panel=piece.kernels.nr * b.column,
-        b_ahead=0,
-        c=piece.c.data,
-        c_row=piece.c.row,
-        adds=False,
-        resumes=False,
-        suspends=False,
-        carry=NULL,
-    )
+def multiply_directly(piece: Product, plan: Plan, worker: Worker) -> None:
+    """One run, with no blocks: A is read where it lies."""
+    sweep = _start_sweep(piece, plan, worker, piece.b, piece.k, piece.n)
+    _read_a(sweep, piece.a, plan.mr)
+    sweep.update(c=piece.c.data, c_row=piece.c.row, reach=_EVERY_COLUMN, depth=piece.k)
+    sweep.update(adds=False, resumes=False, suspends=False)
     _multiply_band(piece, plan, sweep, piece.m)
 
 
@@ -180,13 +163,8 @@ def _multiply_block(job: Job, worker: Worker, piece: Product, reach: Int) -> Non
                 leave()
             with when(start > 0):
                 _finish(piece, Part.ACCUMULATE, reach, spare, sums)
-        with when(~plan.in_c & ~_finishes_bands(piece, plan)):
+        with when(~plan.in_c & ~plan.finishes_bands):
             _finish(piece, Part.FINISH, reach, sums, piece.c)
-
-
-def _finishes_bands(piece: Product, plan: Plan) -> Value:
-    """Whether the epilogue takes each band as its last run ends, while it is still in cache."""
-    return ~plan.in_c & (piece.k <= GROUP) & (plan.path == Path.BLOCKED)
 
 
 @subroutine
@@ -209,35 +187,26 @@ def _sum_group(
         _checkpoint(job, worker, kernels.cycles(m, 1, stop - start))
         leave()
 
-    kc, item, in_one_band = RUN * kernels.steps, kernels.item_size, ~plan.in_c & ~plan.keeps_sums
-    for p in loop(start, maximum(stop, 1), kc):
-        depth = minimum(kc, stop - p)
-        items = ceil_div(depth, kernels.steps)
+    item, in_one_band = kernels.item_size, ~plan.in_c & ~plan.keeps_sums
+    for p in loop(start, maximum(stop, 1), plan.kc):
+        depth = minimum(plan.kc, stop - p)
+        items = kernels.items(depth)
         for j in loop(0, minimum(n, reach + m - 1), plan.nc):
-            columns, b = minimum(plan.nc, n - j), piece.b.corner(p, j)
-            sweep = Sweep.local(
-                columns=columns, b_ahead=plan.b_ahead, c_row=sums.row, adds=p > start
-            )
-            sweep.update(b=b.data, b_step=b.row * kernels.steps, b_panel=kernels.nr * b.column)
-            with when(plan.packs_b):
-                _pack_b(piece, worker, b, depth, columns)
-                sweep.update(
-                    b=worker.packed_b, b_step=kernels.nr * item, b_panel=kernels.nr * items * item
-                )
+            columns = minimum(plan.nc, n - j)
+            sweep = _start_sweep(piece, plan, worker, piece.b.corner(p, j), depth, columns)
             for i in loop(0, m, plan.band):
                 rows, a = minimum(plan.band, m - i), piece.a.corner(i, p)
-                sweep.update(a=a.data, a_row=a.row, a_step=a.column, a_strip=plan.mr * a.row)
+                _read_a(sweep, a, plan.mr)
                 with when(plan.packs_a):
                     packed = worker.packed_a + select(plan.nb > plan.nc, i * items * item, 0)
                     with when(j == 0):  # on first use, so that it is still in cache for that use
                         call_through(kernels.code(Part.PACK_A), a.transposed(), depth, rows, packed)
-                    sweep.update(
-                        a=packed, a_row=item, a_step=plan.mr * item, a_strip=plan.mr * items * item
-                    )
+                    step = plan.mr * item
+                    sweep.update(a=packed, a_row=item, a_step=step, a_strip=items * step)
                 band_sums = sums.corner(select(in_one_band, 0, i), select(in_one_band, 0, j))
-                sweep.update(c=band_sums.data, reach=reach + i - j, carry=worker.carry)
+                sweep.update(c=band_sums.data, c_row=sums.row, reach=reach + i - j, adds=p > start)
                 _multiply_slices(piece, plan, sweep, rows, items)
-                with when(_finishes_bands(piece, plan) & (p + depth == stop)):
+                with when(plan.finishes_bands & (p + depth == stop)):
                     band = piece.copy()
                     band.update(m=rows, n=columns, d=piece.d.corner(i, j))
                     _finish(band, Part.FINISH, sweep.reach, band_sums, piece.c.corner(i, j))
@@ -246,24 +215,43 @@ def _sum_group(
                 leave()
 
 
-def _pack_b(piece: Product, worker: Worker, b: Matrix, depth: Int, columns: Int) -> None:
-    """Pack B, unless this thread just did: the matrices of a stack often share it."""
-    size = depth << 32 | columns
-    with when((worker.b_held != b.data) | (worker.b_held_size != size)):
-        call_through(piece.kernels.code(Part.PACK_B), b, depth, columns, worker.packed_b)
-        worker.update(b_held=b.data, b_held_size=size)
+def _start_sweep(
+    piece: Product, plan: Plan, worker: Worker, b: Matrix, depth: Int, columns: Int
+) -> Sweep:
+    """A sweep over this block of B, which is packed if the plan says so."""
+    kernels = piece.kernels
+    sweep = Sweep.local(
+        columns=columns,
+        carry=worker.carry,
+        ahead=plan.ahead,
+        b_padded=plan.packs_b | kernels.b_packed,
+    )
+    sweep.update(b=b.data, b_step=b.row * kernels.steps, b_panel=kernels.nr * b.column)
+    with when(plan.packs_b):
+        # The matrices of a stack often share B, and then this thread has just packed it.
+        size, step = depth << 32 | columns, kernels.nr * kernels.item_size
+        with when((worker.b_held != b.data) | (worker.b_held_size != size)):
+            call_through(kernels.code(Part.PACK_B), b, depth, columns, worker.packed_b)
+            worker.update(b_held=b.data, b_held_size=size)
+        sweep.update(b=worker.packed_b, b_step=step, b_panel=kernels.items(depth) * step)
+    return sweep
 
 
-def _multiply_slices(piece: Product, plan: Plan, run: Sweep, rows: Int, items: Int) -> None:
-    """A run is one slice, unless B is streamed: then its chains pause while B is read by rows."""
+def _read_a(sweep: Sweep, a: Matrix, mr: Int) -> None:
+    sweep.update(a=a.data, a_row=a.row, a_step=a.column, a_strip=mr * a.row)
+
+
+def _multiply_slices(piece: Product, plan: Plan, block: Sweep, rows: Int, items: Int) -> None:
+    """A slice is a run, unless B is streamed: then a run's chains pause while B is read by rows."""
     for q in loop(0, maximum(items, 1), plan.slice):
-        sweep = run.copy()
+        sweep, end = block.copy(), q + plan.slice
         sweep.update(
             depth=minimum(plan.slice, items - q),
-            a=run.a + q * run.a_step,
-            b=run.b + q * run.b_step,
-            resumes=q > 0,
-            suspends=q + plan.slice < items,
+            a=block.a + q * block.a_step,
+            b=block.b + q * block.b_step,
+            adds=block.adds | (q >= RUN),
+            resumes=q % RUN != 0,
+            suspends=(end % RUN != 0) & (end < items),
         )
         _multiply_band(piece, plan, sweep, rows)
 

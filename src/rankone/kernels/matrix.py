@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from rankone.codegen import Int, Operand, Pointer, Struct, Value, loop, select
 from rankone.kernels.elements import Element
 
+LARGEST_TRANSPOSE = 8  # more vectors than this would spill
+
 
 class Matrix(Struct):
     """Strides are in bytes, and may be negative, zero or no multiple of the element's size."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from rankone.codegen import (
-    CACHE_LINE,
     Function,
     Int,
     Pointer,
@@ -20,11 +19,10 @@ from rankone.codegen import (
 )
 from rankone.kernels.arithmetic import Arithmetic
 from rankone.kernels.elements import Element
-from rankone.kernels.matrix import Matrix, transpose
+from rankone.kernels.matrix import LARGEST_TRANSPOSE, Matrix, transpose
 
 # Source rows read side by side: few enough for the prefetchers, and for one set of an 8-way L1.
 _ROWS_AT_ONCE = 8
-_LARGEST_TRANSPOSE = 8  # more vectors than this would spill
 
 
 def pack_function(arithmetic: Arithmetic, source: Element, width: int) -> Function:
@@ -58,31 +56,33 @@ def pack_function(arithmetic: Arithmetic, source: Element, width: int) -> Functi
                 start = matrix.data + panel * width * source.size
 
                 def read(row: Int, start: Pointer = start) -> Value:
-                    for line in range(0, width * source.size, CACHE_LINE):
-                        (start + (row + together * steps) * matrix.row + line).prefetch(2)
                     return source.load(start + row * matrix.row, width)
 
                 for p in loop(first, minimum(first + together, items)):
                     (packed + (panel * items + p) * row_bytes).store(fuse_rows(read, p, depth))
 
     def transpose_columns(
-        start: Pointer, offsets: list[Int], items: Int, packed: Pointer, ahead: Int
+        start: Pointer, offsets: list[Int], count: Int, items: Int, packed: Pointer, ahead: Int
     ) -> Int:
         """Squares of one panel whose columns are contiguous. Returns how many items that covers."""
-        side = min(_LARGEST_TRANSPOSE, arithmetic.lanes(current_target()))
+        lanes = arithmetic.lanes(current_target())
+        side = min(LARGEST_TRANSPOSE, lanes)
         whole = items & -side
         for p in loop(0, whole, side):
             here = start + p * steps * source.size
             for first in range(0, width, side):
-                columns = []
-                for offset in offsets[first : first + side]:
-                    (here + offset + ahead).prefetch(2)
-                    operands = arithmetic.admit(source.load(here + offset, side * steps), source)
-                    columns.append(operands if steps == 1 else operands.view(item.scalar))
-                square = transpose(columns + columns[-1:] * (side - len(columns)), item)
-                for below, row in enumerate(square):
-                    place = packed + (p + below) * row_bytes + first * item.size
-                    place.store(item.pick(row, range(len(columns))))
+                with when(first // lanes * lanes < count):  # no tile reads a vector of padding
+                    columns = []
+                    for offset in offsets[first : first + side]:
+                        (here + offset + ahead).prefetch(2)
+                        operands = arithmetic.admit(
+                            source.load(here + offset, side * steps), source
+                        )
+                        columns.append(operands if steps == 1 else operands.view(item.scalar))
+                    square = transpose(columns + columns[-1:] * (side - len(columns)), item)
+                    for below, row in enumerate(square):
+                        place = packed + (p + below) * row_bytes + first * item.size
+                        place.store(item.pick(row, range(len(columns))))
         return whole
 
     @function
@@ -96,7 +96,14 @@ def pack_function(arithmetic: Arithmetic, source: Element, width: int) -> Functi
             done = Variable(0)
             with when(matrix.row == source.size):
                 done.set(
-                    transpose_columns(start, offsets, depth // steps, panel, width * matrix.column)
+                    transpose_columns(
+                        start,
+                        offsets,
+                        count - j,
+                        depth // steps,
+                        panel,
+                        select(count - j > width, width * matrix.column, depth * matrix.row),
+                    )
                 )
 
             def gather(row: Int, start: Pointer = start, offsets: list[Int] = offsets) -> Value:

@@ -15,7 +15,7 @@ from rankone.codegen import (
     when,
 )
 from rankone.kernels.elements import Element, convert
-from rankone.kernels.matrix import Matrix, transpose, vector_steps
+from rankone.kernels.matrix import LARGEST_TRANSPOSE, Matrix, transpose, vector_steps
 
 MIRROR_BAND = 32  # rows written at once; each row that is read then gives whole cache lines
 
@@ -59,7 +59,7 @@ def mirror_function(element: Element) -> Function:
     @function
     def mirror(given: Matrix, n: Int, first: Int) -> None:
         c = given.copy()
-        side = max(1, min(8, current_target().vector_bytes // element.size))
+        side = max(1, min(LARGEST_TRANSPOSE, current_target().vector_bytes // element.size))
         last = minimum(first + MIRROR_BAND, n)
         for j, count in vector_steps(n - last, side):
             for i in loop(first, last, count):

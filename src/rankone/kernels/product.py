@@ -1,8 +1,23 @@
 """What the type-erased loops know: a product, and the table of kernels that serves it."""
 
 from enum import IntEnum
+from typing import Annotated
 
-from rankone.codegen import ADDRESS, Flag, Int, Operand, Pointer, Struct, Value, minimum
+from rankone.codegen import (
+    ADDRESS,
+    I64,
+    Flag,
+    Int,
+    Operand,
+    Pointer,
+    Struct,
+    Value,
+    Variable,
+    loop,
+    minimum,
+)
+from rankone.codegen.values import bit_length
+from rankone.kernels.arithmetic import RUN
 from rankone.kernels.matrix import Matrix
 from rankone.kernels.tile import MOST_ROWS
 
@@ -40,8 +55,7 @@ class Kernels(Struct):
     mr: Int
     nr: Int
     lanes: Int
-    tall_rows: Int  # the tile's height when C has at most `tall_columns` columns
-    tall_columns: Int
+    heights: Annotated[Pointer, I64]  # of a tile that spans C, by its vectors up to nr / lanes + 1
     dot_rows: Int
     steps: Int
     log_speed: Int  # of multiply-adds a cycle
@@ -62,6 +76,10 @@ class Kernels(Struct):
 
     def code(self, part: Operand) -> Value:
         return self.parts.of(ADDRESS)[part]
+
+    def items(self, depth: Int) -> Int:
+        """How many items hold `depth` steps of k."""
+        return depth + self.steps - 1 >> bit_length(self.steps) - 1
 
     def cycles(self, m: Operand, n: Operand, k: Operand) -> Int:
         """Roughly what one core needs for an m x k by k x n product."""
@@ -100,6 +118,16 @@ class Product(Struct):
 
     def axis(self, index: Operand) -> Axis:
         return Axis.at(self.batch, index)
+
+    def batch_size(self) -> Int:
+        count = Variable(1)
+        for index in loop(self.axes):
+            count.set(count * self.axis(index).length)
+        return count.get()
+
+    def packed_b_size(self) -> Int:
+        """At most, in bytes, if k is within one run."""
+        return minimum(self.k, RUN) * (self.n + self.kernels.nr) * self.kernels.item_size
 
     def move(self, axis: Axis, by: Operand) -> None:
         """Go `by` matrices along a batch axis."""

@@ -1,16 +1,19 @@
 """The two loops around the tile: along a strip of rows, and down the strips."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 
 from rankone.codegen import (
     CACHE_LINE,
+    I64,
     Cursor,
     Flag,
     Function,
     Int,
     Pointer,
     Struct,
-    Target,
     Type,
     Value,
     Variable,
@@ -30,8 +33,19 @@ from rankone.kernels.arithmetic import Arithmetic
 from rankone.kernels.elements import Element, convert
 from rankone.kernels.tile import Panel, Sums, Tile, main_tile, multiply_run, rows_that_fit
 
+Vectors: TypeAlias = list[tuple[Pointer, Value]]
+
+_UNROLL = 4  # keeps the loop within the FMAs' time on a core that issues four instructions a cycle
 _WIDEST = 8  # vectors: two FMA units of latency four need no more chains than this
-_PREFETCH_DEPTH = 32  # a shorter run is over before a prefetched line of C would arrive
+
+
+class Lookahead(Struct):
+    """How many bytes beyond what it is reading or writing a tile prefetches."""
+
+    a: Int
+    a_turn: Int  # added for each tile, so that a strip's tiles take the next one's rows in turn
+    b: Int
+    c: Int
 
 
 class Sweep(Struct):
@@ -47,13 +61,27 @@ class Sweep(Struct):
     b: Pointer
     b_step: Int
     b_panel: Int
-    b_ahead: Int  # how far ahead of itself B is prefetched
     c: Pointer
     c_row: Int
+    carry: Pointer
+    ahead: Lookahead
+    b_padded: Flag  # to whole vectors, as packing leaves it
     adds: Flag  # to C, which otherwise isn't read
     resumes: Flag  # the chains that the slice before left in `carry`
     suspends: Flag  # leaves the chains in `carry`, and C alone
-    carry: Pointer
+
+
+@dataclass(frozen=True)
+class Edge:
+    """A tile's last vector, which has only `columns` new columns.
+
+    If B is padded, the vector runs past the edge. If not, it steps `back` over columns that are
+    done already, and only a B narrower than one vector has to be `masked`.
+    """
+
+    columns: Int
+    back: Int
+    masked: bool = False
 
 
 def strips_function(arithmetic: Arithmetic, b_stored: Element, rows: int) -> Function:
@@ -61,25 +89,10 @@ def strips_function(arithmetic: Arithmetic, b_stored: Element, rows: int) -> Fun
 
     @function
     def strips(given: Sweep, count: Int) -> None:
-        sweep = given.copy()
-        main = main_tile(arithmetic, current_target())
+        sweep, lanes = given.copy(), arithmetic.lanes(current_target())
         for _ in loop(count):
-            needed = sweep.reach + rows + main.lanes - 2 & -main.lanes
-            left = Variable(minimum(sweep.columns, needed))
-            b, c = Cursor(sweep.b), Cursor(sweep.c)
-            for vectors in _whole_widths(arithmetic, current_target(), rows):
-                tile = Tile(rows, vectors, main.lanes)
-                with repeat(lambda: left >= tile.columns):  # noqa: B023 (called at once)
-                    _multiply_tile(arithmetic, b_stored, tile, sweep, b, c, None)
-                    b.advance(sweep.b_panel * (vectors // main.vectors))
-                    c.advance(tile.columns * arithmetic.total.size)
-                    left.set(left - tile.columns)
-            for vectors in range(1, main.vectors + 1):
-                if rows <= rows_that_fit(arithmetic, current_target(), vectors):
-                    last = left - (vectors - 1) * main.lanes
-                    with when((last > 0) & (last <= main.lanes)):
-                        tile = Tile(rows, vectors, main.lanes)
-                        _multiply_tile(arithmetic, b_stored, tile, sweep, b, c, last)
+            columns = minimum(sweep.columns, sweep.reach + rows + lanes - 2 & -lanes)
+            _multiply_strip(arithmetic, b_stored, rows, sweep, columns)
             sweep.a += sweep.a_strip
             sweep.c += rows * sweep.c_row
             sweep.reach += rows
@@ -88,63 +101,104 @@ def strips_function(arithmetic: Arithmetic, b_stored: Element, rows: int) -> Fun
     return strips
 
 
-def _whole_widths(arithmetic: Arithmetic, target: Target, rows: int) -> list[int]:
-    """Tiles' widths in vectors. A thin strip takes several panels at once, to get enough chains."""
+def _multiply_strip(
+    arithmetic: Arithmetic, b_stored: Element, rows: int, sweep: Sweep, columns: Int
+) -> None:
+    target, ahead = current_target(), sweep.ahead
     main = main_tile(arithmetic, target)
-    if rows > main.rows:
-        return []
-    panels = min(main.rows // rows, _WIDEST // main.vectors)
-    return sorted({panels * main.vectors, main.vectors}, reverse=True)
+    # A thin strip takes several panels at once, to get enough chains.
+    panels, lanes = min(main.rows // rows, _WIDEST // main.vectors), main.lanes
+    whole = Tile(rows, panels * main.vectors, lanes)
+    fitting = (
+        v for v in range(1, main.vectors + 2) if rows <= rows_that_fit(arithmetic, target, v)
+    )
+    widest_edge = max(whole.vectors, *fitting)
+
+    left, a_ahead = Variable(columns), Variable(ahead.a)
+    b, c = Cursor(sweep.b), Cursor(sweep.c)
+    multiply = partial(_multiply_tile, arithmetic, b_stored, sweep, a_ahead, b, c)
+    if panels:
+        with repeat(lambda: (left == whole.columns) | (left > widest_edge * lanes)):
+            multiply(whole, None)
+            b.advance(panels * sweep.b_panel)
+            c.advance(whole.columns * arithmetic.total.size)
+            left.set(left - whole.columns)
+            turned = a_ahead + ahead.a_turn
+            a_ahead.set(select(turned == ahead.a + rows * ahead.a_turn, ahead.a, turned))
+    if lanes > 1 and b_stored == arithmetic.item:  # narrow weights are always packed
+        with when((sweep.columns < lanes) & ~sweep.b_padded & (left > 0)):
+            multiply(Tile(rows, 1, lanes), Edge(left.get(), constant(0, I64), masked=True))
+            left.set(0)
+    for vectors in range(1, widest_edge + 1):
+        last = left - (vectors - 1) * lanes
+        with when((last > 0) & (last <= lanes)):
+            multiply(
+                Tile(rows, vectors, lanes), Edge(last, select(sweep.b_padded, 0, lanes - last))
+            )
 
 
 def _multiply_tile(
     arithmetic: Arithmetic,
     b_stored: Element,
-    tile: Tile,
     sweep: Sweep,
+    a_ahead: Int,
     b: Pointer,
     c: Pointer,
-    last: Int | None,
+    tile: Tile,
+    edge: Edge | None,
 ) -> None:
-    """One tile. At an edge, only the first `last` columns of its last vector exist."""
-    main = main_tile(arithmetic, current_target())
-    lanes = tile.lanes
+    target, lanes = current_target(), tile.lanes
+    main = main_tile(arithmetic, target)
+    row_offsets = _multiples(sweep.a_row, tile.rows)
+    panel_offsets = _multiples(sweep.b_panel, -(-tile.vectors // main.vectors))
+    within = [v % main.vectors * lanes * b_stored.size for v in range(tile.vectors)]
+    offsets = [panel_offsets[v // main.vectors] + within[v] for v in range(tile.vectors)]
+    if edge:
+        offsets[-1] = opaque(offsets[-1] - edge.back * b_stored.size)
 
     def b_vector(here: Pointer, v: int) -> Value:
-        panel, within = divmod(v, main.vectors)
-        address = here + panel * sweep.b_panel + within * lanes * b_stored.size
-        if last is None and within * lanes * b_stored.size % CACHE_LINE == 0:
-            (address + sweep.b_ahead).prefetch()
-        # Narrow weights are always packed, and so padded.
-        if last is None or v < tile.vectors - 1 or b_stored != arithmetic.item:
-            return convert(b_stored.load(address, lanes), b_stored, arithmetic.item)
-        return _padded(b_stored.load_first(address, last, lanes), last * b_stored.parts)
+        # A wide tile has no load slots to spare, and reads as the hardware's prefetcher likes.
+        if within[v] % CACHE_LINE == 0 and tile.vectors <= main.vectors:
+            (here + sweep.ahead.b + within[v]).prefetch()
+        if edge and edge.masked:
+            return _padded(
+                b_stored.load_first(here, edge.columns, lanes), edge.columns * b_stored.parts
+            )
+        return convert(b_stored.load(here + offsets[v], lanes), b_stored, arithmetic.item)
+
+    def steps() -> Iterator[None]:
+        # Anywhere else, LLVM overlaps the unrolled steps and runs out of registers.
+        fused = target.is_x86 and target.fma and arithmetic == Arithmetic(arithmetic.total)
+        unrolled = fused and arithmetic.total.kind == "real" and tile == main and not edge
+        for index, _ in enumerate(loop(sweep.depth, unroll=_UNROLL if unrolled else 1)):
+            if index == 0 and tile.vectors <= main.vectors and tile.rows <= main.rows:
+                (a.here + a_ahead).prefetch(2)
+            yield
 
     sums = Sums(arithmetic, tile)
     with when(sweep.resumes):
         for chain, place in _carried(sums, sweep.carry):
             chain.set(place.load(chain.type.lanes))
-    if last is None:
-        with when(sweep.depth >= _PREFETCH_DEPTH):
-            width = tile.columns * arithmetic.total.size
-            for r in range(tile.rows):
-                for offset in [*range(0, width, CACHE_LINE), width - 1]:
-                    (c + r * sweep.c_row + offset).prefetch()
+    with when(~sweep.suspends):
+        for r in range(tile.rows):
+            for offset in range(0, tile.columns * arithmetic.total.size, CACHE_LINE):
+                (c + sweep.ahead.c + r * sweep.c_row + offset).prefetch()
 
-    a_rows = [0, *(opaque(r * sweep.a_row) for r in range(1, tile.rows))]
-    multiply_run(
-        sums,
-        Panel(sweep.a, sweep.a_step, lambda at, r: arithmetic.broadcast(at + a_rows[r], lanes)),
-        Panel(b, sweep.b_step, b_vector),
-        loop(sweep.depth),
+    a = Panel(
+        sweep.a, sweep.a_step, lambda here, r: arithmetic.broadcast(here + row_offsets[r], lanes)
     )
+    multiply_run(sums, a, Panel(b, sweep.b_step, b_vector), steps())
 
     with when(sweep.suspends):
         for chain, place in _carried(sums, sweep.carry):
             place.store(chain)
     with otherwise():
-        _store_totals(sums, sweep, c, last)
+        _store_totals(sums, sweep, c, edge)
     sweep.carry += sum(chain.type.size for chain in sums.registers)
+
+
+def _multiples(stride: Int, count: int) -> list[Int]:
+    return [constant(0, I64), *(opaque(index * stride) for index in range(1, count))]
 
 
 def _carried(sums: Sums, carry: Pointer) -> Iterator[tuple[Variable, Pointer]]:
@@ -153,31 +207,50 @@ def _carried(sums: Sums, carry: Pointer) -> Iterator[tuple[Variable, Pointer]]:
         carry += chain.type.size
 
 
-def _store_totals(sums: Sums, sweep: Sweep, c: Pointer, last: Int | None) -> None:
+def _store_totals(sums: Sums, sweep: Sweep, c: Pointer, edge: Edge | None) -> None:
     """Add a finished run to C, or to zero if it is the first: that turns a sum of -0 into +0."""
-    arithmetic, total, lanes = sums.arithmetic, sums.arithmetic.total, sums.tile.lanes
-    edge = sums.tile.vectors - 1 if last is not None else None
-    places = {(r, v): c + r * sweep.c_row + v * lanes * total.size for r, v in sums.places}
-    totals = {place: Variable(arithmetic.settle(sums[place])) for place in places}
-    with when(sweep.adds):
-        for (r, v), address in places.items():
-            old = (
-                total.load(address, lanes)
-                if last is None or v != edge
-                else total.load_first(address, last, lanes)
-            )
-            totals[r, v].set(arithmetic.add(old, totals[r, v].get()))
-    with otherwise():
-        for run in totals.values():
-            run.set(arithmetic.add(arithmetic.zero(lanes), run.get()))
-    for (r, v), address in places.items():
-        if v != edge:
-            address.store(totals[r, v])
-    if last is not None:
-        ends = [
-            (address, keep_lanes(totals[r, v])) for (r, v), address in places.items() if v == edge
+    arithmetic, tile = sums.arithmetic, sums.tile
+    total, lanes, zero = arithmetic.total, tile.lanes, arithmetic.zero(tile.lanes)
+
+    def vectors(across: range, back: Int | int = 0) -> Vectors:
+        return [
+            (c + r * sweep.c_row + (v * lanes - back) * total.size, arithmetic.settle(sums[r, v]))
+            for r in range(tile.rows)
+            for v in across
         ]
-        store_first(last * total.parts, ends)
+
+    def added(runs: Vectors, add_to_c: Callable[[Pointer, Value], Value]) -> Vectors:
+        totals = [(place, Variable(run)) for place, run in runs]
+        with when(sweep.adds):
+            for place, run in totals:
+                run.set(add_to_c(place, run.get()))
+        with otherwise():
+            for _, run in totals:
+                run.set(arithmetic.add(zero, run.get()))
+        return [(place, run.get()) for place, run in totals]
+
+    def add_whole(place: Pointer, run: Value) -> Value:
+        return arithmetic.add(total.load(place, lanes), run)
+
+    if edge:
+        last, columns, back = range(tile.vectors - 1, tile.vectors), edge.columns, edge.back
+
+        def add_new_columns(place: Pointer, run: Value) -> Value:
+            return add_whole(place, select(first_lanes(back * total.parts, run.type), zero, run))
+
+        def add_first_columns(place: Pointer, run: Value) -> Value:
+            return arithmetic.add(total.load_first(place, columns, lanes), run)
+
+        with when(columns + back == lanes):
+            for place, value in added(vectors(last, back), add_new_columns):
+                place.store(value)
+        with otherwise():
+            ends = added(vectors(last), add_first_columns)
+            store_first(
+                columns * total.parts, [(place, keep_lanes(value)) for place, value in ends]
+            )
+    for place, value in added(vectors(range(tile.vectors - bool(edge))), add_whole):
+        place.store(value)
 
 
 def _padded(vector: Value, present: Int) -> Value:

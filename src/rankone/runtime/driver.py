@@ -21,12 +21,14 @@ from rankone.codegen import (
     minimum,
     repeat,
     select,
+    stack,
     when,
 )
 from rankone.codegen.machine import FloatMode
 from rankone.kernels import catalogue
 from rankone.kernels.arithmetic import SHORTEST_DOT
 from rankone.kernels.arrange import arrange
+from rankone.kernels.blocks import CYCLES_A_THREAD, STACK_BUFFER, choose_blocks, is_one_call
 from rankone.kernels.loops import (
     Job,
     Worker,
@@ -36,7 +38,8 @@ from rankone.kernels.loops import (
     run_task,
 )
 from rankone.kernels.passes import MIRROR_BAND
-from rankone.kernels.plan import CYCLES_A_THREAD, Path, Plan, batch_size, make_plan
+from rankone.kernels.paths import choose_path
+from rankone.kernels.plan import Path, Plan, parts_needed
 from rankone.kernels.product import Part, Product
 from rankone.kernels.shapes import ShapeTable
 from rankone.runtime import abi, pool, settings, workspace
@@ -72,7 +75,7 @@ def drive(product: Product, plan: Plan, only_plan: Flag) -> Int:
     with when(product.k >= SHORTEST_DOT):
         invariant.set(settings.is_batch_invariant())
     along_k, plan.transposed = arrange(product, invariant)
-    plan.cycles = batch_size(product) * product.kernels.cycles(product.m, product.n, product.k)
+    plan.cycles = product.batch_size() * product.kernels.cycles(product.m, product.n, product.k)
 
     # A gufunc's loop may be called with the GIL or without.
     thread_state, gil_state = Cursor(NULL), Variable(constant(0, I32))
@@ -94,28 +97,30 @@ def _plan_and_run(product: Product, plan: Plan, along_k: Flag, only_plan: Flag) 
         _require(product, 1 << Part.MAGNITUDE_A | 1 << Part.MAGNITUDE_B)
         with when(narrow(product) == FAILED):
             leave(FAILED)
-    most_threads = Variable(1)
-    with when(plan.cycles >= 2 * CYCLES_A_THREAD):
-        most_threads.set(settings.thread_limit())
-    make_plan(product, plan, along_k, most_threads)
+    choose_path(product, plan, along_k)
+    with when(~is_one_call(product, plan)):
+        leave(_run_tasks(product, plan, only_plan))
+    plan.update(mc=product.m, threads=1, tasks=1, k_blocks=1)
+    _prepare(product, plan, only_plan)
+    mode = FloatMode()
+    worker = Worker.local(packed_b=stack(STACK_BUFFER), b_held=NULL, b_held_size=0)
+    multiply_directly(product, plan, worker)
+    return mode.restore()
+
+
+def _prepare(product: Product, plan: Plan, only_plan: Flag) -> None:
+    """Get the plan's kernels. Leaves the function if that fails, or only the plan was wanted."""
     with when(only_plan):
         leave(0)
-
-    _require(product, plan.needs)
+    _require(product, parts_needed(product, plan))
     with when(plan.shape_slot >= 0):
+        shapes = ShapeTable(product.kernels.shapes)
         with when(plan.path < Path.STACK):
-            spent = ShapeTable(product.kernels.shapes).spent.of(I64)
-            spent[plan.shape_slot] += plan.cycles
+            shapes.spent.of(I64)[plan.shape_slot] += plan.cycles
         with when((plan.path >= Path.STACK) & (plan.stack_code == NULL)):
             with when(_specialise(plan.shape.address.number, plan.shape_slot) == FAILED):
                 leave(FAILED)
-            plan.stack_code = ShapeTable(product.kernels.shapes).find(plan.shape, plan.shape_slot)
-
-    with when(plan.tasks == 0):
-        mode = FloatMode()
-        multiply_directly(product, plan)
-        leave(mode.restore())
-    return _run_tasks(product, plan)
+            plan.stack_code = shapes.find(plan.shape, plan.shape_slot)
 
 
 def _require(product: Product, needs: Int | int) -> None:
@@ -125,7 +130,9 @@ def _require(product: Product, needs: Int | int) -> None:
 
 
 @Deferred
-def _run_tasks(product: Product, plan: Plan) -> Int:
+def _run_tasks(product: Product, plan: Plan, only_plan: Flag) -> Int:
+    choose_blocks(product, plan, settings.thread_limit())
+    _prepare(product, plan, only_plan)
     run = Run.local(errors=0, memory=NULL)
     run.team.update(work=_work.address, poll=_poll_run.address)
     run.job.update(product_at=product.address, plan_at=plan.address, poll=_poll.address, stop=0)

@@ -15,7 +15,6 @@ from rankone.codegen import (
     when,
 )
 from rankone.codegen.values import bit_length
-from rankone.kernels.plan import batch_size
 from rankone.kernels.product import Kernels, Part, Product
 from rankone.runtime.bridge import FAILED, Deferred
 from rankone.runtime.signals import interrupted
@@ -47,7 +46,7 @@ def _operand_bits(product: Product) -> tuple[Int, Int]:
     kernels = product.kernels
     most_bits = Kernels(kernels.narrower).operand_bits
     seen_a, seen_b, since_poll = Variable(0), Variable(0), Variable(0)
-    for index in loop(batch_size(product)):
+    for index in loop(product.batch_size()):
         item, rest = product.copy(), Variable(index)
         for number in loop(product.axes):
             axis = product.axis(number)

@@ -6,6 +6,7 @@ import os
 import numpy as np
 
 from rankone.codegen import (
+    CACHE_LINE,
     NULL,
     Cursor,
     Int,
@@ -43,7 +44,8 @@ def _grow_workspace(address: int, size: int) -> None:
     space.capacity = 0
     _memory.pop(address, None)
     capacity = -(-size // _HUGE_PAGE) * _HUGE_PAGE
-    memory = _memory[address] = np.empty(capacity + _HUGE_PAGE, np.uint8)
+    # Room to align it, and for a vector that is read across its end.
+    memory = _memory[address] = np.empty(capacity + _HUGE_PAGE + CACHE_LINE, np.uint8)
     space.data, space.capacity = memory.ctypes.data + -memory.ctypes.data % _HUGE_PAGE, capacity
 
 
