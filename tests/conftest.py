@@ -34,7 +34,8 @@ def pytest_configure(config):
 
 
 def forget_routes():
-    ctypes.memset(routes._routes, 0, ctypes.sizeof(routes._routes))
+    ctypes.memset(routes._lists, 0, ctypes.sizeof(routes._lists))
+    routes._known.clear()
     modules = [routes, *(m for name, m in sys.modules.items() if name.startswith("rankone.api."))]
     for module in modules:
         for value in vars(module).values():

@@ -1,7 +1,8 @@
 """NumPy's rules for the dtype of a product, and the kernels that they lead to."""
 
+import sys
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -41,9 +42,13 @@ def _choose(a: DType, b: DType, wanted: DType | None, _: str) -> Choice | None:
         return None
     recipe = routes.plain_recipe(a_element, b_element, element)
     table = routes.open_table(recipe)
-    if wanted is None:
-        routes.add_route(a, b, result, table)
-    return Choice(result, recipe, table)
+    # The usual ways to name a dtype, each one object. Any other takes the way through Python.
+    plain = np.dtype(result.type)
+    names: list[Any] = [None] if wanted is None else [plain, result.type, sys.intern(result.name)]
+    for name in names + [kind for kind in (bool, int, float, complex) if wanted is np.dtype(kind)]:
+        if name is None or np.dtype(name).num == result.num:
+            routes.add_route(a, b, name, plain, table)
+    return Choice(plain, recipe, table)
 
 
 def required(name: str, a: DType, b: DType, wanted: DTypeLike | None = None) -> Choice:

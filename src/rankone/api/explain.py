@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from rankone.api import dtypes
 from rankone.api.operands import as_array, product_shape
-from rankone.kernels.arithmetic import CHAIN_BYTES, RUN
+from rankone.kernels.arithmetic import RUN
 from rankone.kernels.catalogue import recipes
+from rankone.kernels.dots import dot_lanes
 from rankone.kernels.plan import Path
 from rankone.kernels.tile import main_tile
 from rankone.runtime.entry import Report, native_multiply
@@ -84,7 +85,7 @@ def _read(product: Any, plan: Any, results: int) -> Explanation:
         blocks = (plan.mc, plan.nc, min(k, plan.kc))
     elif path == Path.DOTS:
         arithmetic = arithmetic.lanewise
-        tile = (plan.mr, CHAIN_BYTES // arithmetic.item.size)
+        tile = (plan.mr, dot_lanes(arithmetic))
     elif path != Path.DIRECT:
         arithmetic, tile = arithmetic.lanewise, (plan.shape.m, n)
     return Explanation(

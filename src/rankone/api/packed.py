@@ -14,7 +14,6 @@ from rankone.api.operands import Array, DType, as_array, as_output, has_own_rule
 from rankone.codegen import CACHE_LINE, Target, jit
 from rankone.kernels.arithmetic import Arithmetic
 from rankone.kernels.catalogue import Recipe
-from rankone.kernels.elements import HALVES
 from rankone.kernels.matrix import Matrix
 from rankone.kernels.packing import pack_function
 from rankone.kernels.tile import main_tile
@@ -35,7 +34,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Layout":
-        stored = Arithmetic(recipe.b) if recipe.b_stored in HALVES else recipe.arithmetic
+        stored = Arithmetic(recipe.b) if recipe.b_unconverted else recipe.arithmetic
         return cls(recipe.target, stored, main_tile(recipe.arithmetic, recipe.target).columns)
 
     def pack(self, b: Array) -> Array:
@@ -82,7 +81,7 @@ class Packed:
         self._layout = Layout.of(choice.recipe)
         self._own = self._layout.pack(matrix)
         # Where packing converts the elements, only a copy can give them back.
-        self._copy = None if choice.recipe.b_stored == element else matrix.copy()
+        self._copy = None if self._layout.arithmetic.item == element else matrix.copy()
         self._layouts = {self._layout: self._own}
         self._routes: dict[DType | tuple[DType, DType], tuple[Array, Choice]] = {}
 

@@ -102,7 +102,10 @@ def _choose_grid(
         )
         row_blocks, column_blocks = ceil_div(m, mc), ceil_div(n, nb)
         turns = ceil_div(matrices * row_blocks * column_blocks, multiple)
-        time = turns * kernels.cycles(mc, nb, product.k // plan.k_blocks)
+        depth = minimum(product.k // plan.k_blocks, GROUP)
+        # Each block packs its own operands, at about a cycle an element.
+        packing = depth * (select(plan.packs_a, mc, 0) + select(plan.packs_b, nb, 0))
+        time = turns * (kernels.cycles(mc, nb, depth) + packing)
         with when(time <= best):  # a tie goes to more rows, whose lines of C are never shared
             best.set(time)
             plan.update(mc=mc, nb=nb, row_blocks=row_blocks, column_blocks=column_blocks)

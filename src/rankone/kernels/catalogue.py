@@ -10,7 +10,7 @@ from rankone.codegen.caches import Caches, host_caches
 from rankone.kernels import stacks
 from rankone.kernels.arithmetic import Arithmetic, Complex
 from rankone.kernels.dots import dot_rows, dots_function
-from rankone.kernels.elements import FLOAT32, HALVES, Element
+from rankone.kernels.elements import BOOLEAN, FLOAT32, HALVES, Element
 from rankone.kernels.epilogue import Accumulate, Epilogue, finish_function
 from rankone.kernels.integers import Narrow, integer_arithmetics
 from rankone.kernels.packing import pack_function
@@ -34,6 +34,7 @@ class Recipe:
     arithmetics: tuple[Arithmetic, ...]  # the first serves all values, the rest ever smaller ones
     epilogue: Epilogue
     b_packed: bool = False
+    b_streamed: bool = False  # the tile converts B as it reads it, and so never needs it packed
     caches: Caches = field(default_factory=host_caches)
 
     @property
@@ -41,9 +42,9 @@ class Recipe:
         return self.arithmetics[0]
 
     @property
-    def b_stored(self) -> Element:
-        """What the tile finds in B's panels. Packed weights stay as narrow as they came."""
-        return self.b if self.b_packed and self.b in HALVES else self.arithmetic.item
+    def b_unconverted(self) -> Element | None:
+        """What the tile finds in B, if not items. Packed weights stay as narrow as they came."""
+        return self.b if self.b_streamed or (self.b_packed and self.b in HALVES) else None
 
     def generator(self, part: int) -> tuple[Callable[..., Function], tuple[object, ...]]:
         """The function that writes a part, and the descriptors that it takes."""
@@ -59,7 +60,7 @@ class Recipe:
             Part.MAGNITUDE_A: (magnitude_function, (self.a, total)),
             Part.MAGNITUDE_B: (magnitude_function, (self.b, total)),
         }
-        return generators.get(part, (strips_function, (arithmetic, self.b_stored, part)))
+        return generators.get(part, (strips_function, (arithmetic, self.b_unconverted, part)))
 
 
 def arithmetics_for(
@@ -94,7 +95,9 @@ def table_for(recipe: Recipe) -> int:
     with jit.lock:
         if recipe not in _tables:
             swapped = replace(recipe, a=recipe.b, b=recipe.a)
-            transposable = recipe.epilogue.transposable and not recipe.b_packed
+            transposable = recipe.epilogue.transposable and not (
+                recipe.b_packed or recipe.b_streamed
+            )
             pair = {
                 each: _new_table(each) for each in ({recipe, swapped} if transposable else {recipe})
             }
@@ -113,11 +116,16 @@ def _new_table(recipe: Recipe) -> Any:
     plain = type(recipe.epilogue) is Epilogue
     heights = immortal(ctypes.c_int64 * (tile.vectors + 2))
     heights[1:] = [rows_that_fit(arithmetic, target, v + 1) for v in range(tile.vectors + 1)]
+    if heights[-1] * (tile.vectors + 1) < tile.rows * tile.vectors:
+        heights[-1] = tile.rows  # two tiles side by side, rather than one with too few chains
+    b_in_place = recipe.b_streamed or arithmetic.reads_in_place(recipe.b)
+    streamed = replace(recipe, arithmetics=(arithmetic.lanewise,), b_streamed=True)
     narrower = recipe.arithmetics[1:]
     speed = 2 * tile.lanes * arithmetic.steps // arithmetic.instructions  # most cores have two FMAs
     fields = {
         "parts": ctypes.addressof(immortal(ctypes.c_void_p * (max(Part) + 1))),
         "narrower": table_for(replace(recipe, arithmetics=narrower)) if narrower else None,
+        "streamed": table_for(streamed) if plain and not (b_in_place or recipe.b_packed) else None,
         "shapes": ctypes.addressof(shape_table) if plain and not recipe.b_packed else None,
         "operand_bits": arithmetic.operand_bits if isinstance(arithmetic, Narrow) else 0,
         "product_bits": arithmetic.product_bits if isinstance(arithmetic, Narrow) else 0,
@@ -138,9 +146,10 @@ def _new_table(recipe: Recipe) -> Any:
         "l2": recipe.caches.l2,
         "l3": recipe.caches.l3,
         "a_in_place": arithmetic.reads_in_place(recipe.a),
-        "b_in_place": arithmetic.reads_in_place(recipe.b),
+        "b_in_place": b_in_place,
         "b_packed": recipe.b_packed,
         "sums_in_c": plain and total.holds_same_bits(c),
+        "saturates": total == BOOLEAN,
         "mirrors": plain and recipe.a == recipe.b,
     }
     table = immortal(Kernels.layout)

@@ -20,7 +20,7 @@ from rankone.codegen import (
     select,
     when,
 )
-from rankone.kernels.arithmetic import CHAIN_BYTES, Arithmetic
+from rankone.kernels.arithmetic import CHAIN_BYTES, Arithmetic, Parts
 from rankone.kernels.elements import Element
 from rankone.kernels.matrix import Matrix
 from rankone.kernels.tile import Panel, Sums, Tile, multiply_run
@@ -39,23 +39,30 @@ class Dots(Struct):
     buffer: Pointer  # room for a contiguous copy of x
 
 
+def dot_lanes(arithmetic: Arithmetic) -> int:
+    """How many sums are interleaved. A complex one has twice the accumulators of its size."""
+    return CHAIN_BYTES // (arithmetic.item.size * min(arithmetic.chains, 2))
+
+
 def dot_rows(arithmetic: Arithmetic, target: Target) -> int:
     """How many rows share each load of x."""
-    registers = CHAIN_BYTES // target.vector_bytes
+    row_bytes = dot_lanes(arithmetic) * arithmetic.item.size * arithmetic.chains
+    registers = -(-row_bytes // target.vector_bytes)
     free = target.registers - registers - (0 if target.is_x86 else 1)  # x86 multiplies from memory
-    return max(1, min(_MOST_ROWS, free // (registers * arithmetic.chains)))
+    return max(1, min(_MOST_ROWS, free // registers))
 
 
 def dots_function(arithmetic: Arithmetic, a_source: Element, x_source: Element) -> Function:
-    lanes = CHAIN_BYTES // arithmetic.item.size
+    lanes = dot_lanes(arithmetic)
 
     def multiply(dots: Dots, x: Pointer, first: Int, rows: int) -> None:
-        sums = Sums(arithmetic, Tile(rows, 1, lanes))
+        """x is the tile's one row, so it is spread just once, and A's rows are its vectors."""
+        sums = Sums(arithmetic, Tile(1, rows, lanes))
         left = Variable(dots.depth)
 
         def panels(
-            a: Pointer, x: Pointer, present: Int | None
-        ) -> tuple[Panel[list[Value]], Panel[Value]]:
+            x: Pointer, a: Pointer, present: Int | None
+        ) -> tuple[Panel[Parts], Panel[Value]]:
             def read(source: Element, at: Pointer) -> Value:
                 loaded = (
                     source.load(at, lanes)
@@ -66,11 +73,9 @@ def dots_function(arithmetic: Arithmetic, a_source: Element, x_source: Element) 
 
             return (
                 Panel(
-                    a,
-                    lanes * a_source.size,
-                    lambda at, r: arithmetic.spread(read(a_source, at + r * dots.a.row)),
+                    x, lanes * x_source.size, lambda at, _: arithmetic.spread(read(x_source, at))
                 ),
-                Panel(x, lanes * x_source.size, lambda at, _: read(x_source, at)),
+                Panel(a, lanes * a_source.size, lambda at, r: read(a_source, at + r * dots.a.row)),
             )
 
         def whole_vectors() -> Iterator[None]:
@@ -85,17 +90,17 @@ def dots_function(arithmetic: Arithmetic, a_source: Element, x_source: Element) 
                 if finals:
                     left.set(select(reduce(Value.__and__, finals), 0, left))
 
-        a_panel, x_panel = panels(dots.a.element(first, 0), x, None)
-        multiply_run(sums, a_panel, x_panel, whole_vectors())
+        x_panel, a_panel = panels(x, dots.a.element(first, 0), None)
+        multiply_run(sums, x_panel, a_panel, whole_vectors())
         with when(left > 0):
             before = [chain.get() for chain in sums.registers]
-            multiply_run(sums, *panels(a_panel.here, x_panel.here, left.get()), range(1))
+            multiply_run(sums, *panels(x_panel.here, a_panel.here, left.get()), range(1))
             if not arithmetic.ignores_zeros:
                 for chain, old in zip(sums.registers, before, strict=True):
                     chain.set(select(first_lanes(left, old.type), chain, old))
         for r in range(rows):
             dots.totals.element(first + r, 0).store(
-                _fold(arithmetic, arithmetic.settle(sums[r, 0]))
+                _fold(arithmetic, arithmetic.settle(sums[0, r]))
             )
 
     @function

@@ -1,13 +1,18 @@
 """The loop nest, from one task down to the strips. It is compiled once and serves every dtype."""
 
+from collections.abc import Iterator
+
 from rankone.codegen import (
     NULL,
+    Flag,
     Int,
     Operand,
     Pointer,
     Struct,
     Value,
     Variable,
+    any_lane,
+    as_value,
     atomics,
     call_through,
     function,
@@ -16,6 +21,7 @@ from rankone.codegen import (
     maximum,
     minimum,
     otherwise,
+    repeat,
     select,
     subroutine,
     when,
@@ -23,13 +29,14 @@ from rankone.codegen import (
 from rankone.kernels.arithmetic import GROUP, RUN
 from rankone.kernels.dots import Dots
 from rankone.kernels.epilogue import Block
-from rankone.kernels.matrix import Matrix
+from rankone.kernels.matrix import Matrix, vector_steps
 from rankone.kernels.passes import MIRROR_BAND
 from rankone.kernels.plan import Path, Plan
 from rankone.kernels.product import Part, Product
 from rankone.kernels.strips import Sweep
 
 _CYCLES_A_POLL = 100_000_000  # some 30 ms. A poll may wait 5 ms for the GIL, so not more often.
+_FIRST_LOOK = 64  # steps of k; by then a product of coin flips is all true
 _EVERY_COLUMN = 1 << 61  # the reach of a product that isn't a triangle
 
 
@@ -188,8 +195,7 @@ def _sum_group(
         leave()
 
     item, in_one_band = kernels.item_size, ~plan.in_c & ~plan.keeps_sums
-    for p in loop(start, maximum(stop, 1), plan.kc):
-        depth = minimum(plan.kc, stop - p)
+    for p, depth in _blocks_of_k(plan, piece, start, stop, sums):
         items = kernels.items(depth)
         for j in loop(0, minimum(n, reach + m - 1), plan.nc):
             columns = minimum(plan.nc, n - j)
@@ -213,6 +219,28 @@ def _sum_group(
             _checkpoint(job, worker, kernels.cycles(m, columns, depth))
             with when(_stopped(job)):
                 leave()
+
+
+def _blocks_of_k(
+    plan: Plan, piece: Product, start: Int, stop: Int, sums: Matrix
+) -> Iterator[tuple[Int, Int]]:
+    """Where each starts, and its depth. Blocks of booleans start small, and end if all are true."""
+    p = Variable(start)
+    with repeat(lambda: p < maximum(stop, 1)):
+        most = select(plan.stops_early, minimum(plan.kc, maximum(_FIRST_LOOK, p - start)), plan.kc)
+        yield p.get(), minimum(most, stop - p)
+        p.set(p + most)
+        with when(plan.stops_early & (p < stop)):
+            p.set(select(_all_true(sums, piece.m, piece.n), stop, p))
+
+
+@subroutine
+def _all_true(sums: Matrix, m: Int, n: Int) -> Flag:
+    for i in loop(m):
+        for j, count in vector_steps(n, 16):
+            with when(any_lane((sums.element(i, 0) + j).load(count) == 0)):
+                leave(False)
+    return as_value(True)
 
 
 def _start_sweep(

@@ -4,10 +4,12 @@ from rankone.codegen import CACHE_LINE, I64, NULL, Value, Variable, maximum, min
 from rankone.codegen.values import bit_length
 from rankone.kernels.arithmetic import RUN
 from rankone.kernels.plan import Path, Plan
-from rankone.kernels.product import Product
+from rankone.kernels.product import Kernels, Product
 from rankone.kernels.shapes import CYCLES_TO_EARN, ShapeTable
 
 _SLICE = 8  # rows of a streamed B read side by side; from memory, 16 lose the hardware's prefetcher
+_MOST_CONVERTING_ROWS = 2  # with more, B is better converted once and for faster arithmetic
+_THIN = 32  # up to this side, looking whether C is all true yet costs next to nothing
 _SHALLOW = 2  # at this depth a product is a stream of stores, which go best one row at a time
 _SMALLEST_TRIANGLE = 32  # below it, mirroring costs more than the half that it saves
 # Steps of B prefetched ahead, at about 6 cycles each: a packed B is in L2, another maybe in memory.
@@ -19,6 +21,10 @@ _STACK_SIDE, _STACK_DEPTH, _STACK_VOLUME, _TALL_AREA, _SHORTEST_STACK = 16, 32, 
 
 
 def choose_path(product: Product, plan: Plan, along_k: Value) -> None:
+    with when((product.kernels.streamed != NULL) & (product.m <= _MOST_CONVERTING_ROWS)):
+        wide = product.n >= Kernels(product.kernels.streamed).nr
+        with when(wide & (product.b.column == product.kernels.b_size)):
+            product.table = product.kernels.streamed
     kernels, m, n, k, a, b = product.kernels, product.m, product.n, product.k, product.a, product.b
     depth = minimum(k, RUN)
     few_rows = m <= 2 * kernels.mr
@@ -51,6 +57,7 @@ def choose_path(product: Product, plan: Plan, along_k: Value) -> None:
         packs_b=packs_b & ~along_k,
         in_c=in_c,
         triangle=triangle,
+        stops_early=kernels.saturates & in_c & ~triangle & (minimum(m, n) <= _THIN),
         slice=select(streams_b, _SLICE, RUN),
     )
     _choose_prefetches(product, plan)

@@ -57,6 +57,7 @@ class Plan(Struct):
         Flag  # the epilogue takes each band while it is in cache, not the block at the end
     )
     triangle: Flag
+    stops_early: Flag  # once a block of booleans is all true
     transposed: Flag
 
 

@@ -49,6 +49,7 @@ class Kernels(Struct):
     ready: Int  # a bit for each part that is compiled
     swapped: Pointer  # the Kernels of the transposed product, if there is one
     narrower: Pointer  # faster Kernels for integers of fewer bits, if there are any
+    streamed: Pointer  # Kernels that convert B without packing it, if it needs converting
     shapes: Pointer  # the ShapeTable, if stacks can be specialised
     operand_bits: Int
     product_bits: Int
@@ -72,6 +73,7 @@ class Kernels(Struct):
     b_in_place: Flag
     b_packed: Flag  # already, by `rankone.pack`
     sums_in_c: Flag  # C's elements are the totals themselves
+    saturates: Flag  # a total is a byte, which stays true once it is
     mirrors: Flag  # a symmetric product gives a symmetric C
 
     def code(self, part: Operand) -> Value:

@@ -29,8 +29,8 @@ from rankone.codegen import (
     when,
 )
 from rankone.codegen.machine import keep_lanes, opaque, store_first
-from rankone.kernels.arithmetic import Arithmetic
-from rankone.kernels.elements import Element, convert
+from rankone.kernels.arithmetic import Arithmetic, Complex
+from rankone.kernels.elements import Element
 from rankone.kernels.tile import Panel, Sums, Tile, main_tile, multiply_run, rows_that_fit
 
 Vectors: TypeAlias = list[tuple[Pointer, Value]]
@@ -84,15 +84,18 @@ class Edge:
     masked: bool = False
 
 
-def strips_function(arithmetic: Arithmetic, b_stored: Element, rows: int) -> Function:
-    """Code that multiplies `count` strips of `rows` rows, and moves the Sweep past them."""
+def strips_function(arithmetic: Arithmetic, b_source: Element | None, rows: int) -> Function:
+    """Code that multiplies `count` strips of `rows` rows, and moves the Sweep past them.
+
+    B holds items, or else elements of `b_source`.
+    """
 
     @function
     def strips(given: Sweep, count: Int) -> None:
         sweep, lanes = given.copy(), arithmetic.lanes(current_target())
         for _ in loop(count):
             columns = minimum(sweep.columns, sweep.reach + rows + lanes - 2 & -lanes)
-            _multiply_strip(arithmetic, b_stored, rows, sweep, columns)
+            _multiply_strip(arithmetic, b_source, rows, sweep, columns)
             sweep.a += sweep.a_strip
             sweep.c += rows * sweep.c_row
             sweep.reach += rows
@@ -102,7 +105,7 @@ def strips_function(arithmetic: Arithmetic, b_stored: Element, rows: int) -> Fun
 
 
 def _multiply_strip(
-    arithmetic: Arithmetic, b_stored: Element, rows: int, sweep: Sweep, columns: Int
+    arithmetic: Arithmetic, b_source: Element | None, rows: int, sweep: Sweep, columns: Int
 ) -> None:
     target, ahead = current_target(), sweep.ahead
     main = main_tile(arithmetic, target)
@@ -116,7 +119,7 @@ def _multiply_strip(
 
     left, a_ahead = Variable(columns), Variable(ahead.a)
     b, c = Cursor(sweep.b), Cursor(sweep.c)
-    multiply = partial(_multiply_tile, arithmetic, b_stored, sweep, a_ahead, b, c)
+    multiply = partial(_multiply_tile, arithmetic, b_source, sweep, a_ahead, b, c)
     if panels:
         with repeat(lambda: (left == whole.columns) | (left > widest_edge * lanes)):
             multiply(whole, None)
@@ -125,7 +128,7 @@ def _multiply_strip(
             left.set(left - whole.columns)
             turned = a_ahead + ahead.a_turn
             a_ahead.set(select(turned == ahead.a + rows * ahead.a_turn, ahead.a, turned))
-    if lanes > 1 and b_stored == arithmetic.item:  # narrow weights are always packed
+    if lanes > 1:
         with when((sweep.columns < lanes) & ~sweep.b_padded & (left > 0)):
             multiply(Tile(rows, 1, lanes), Edge(left.get(), constant(0, I64), masked=True))
             left.set(0)
@@ -139,7 +142,7 @@ def _multiply_strip(
 
 def _multiply_tile(
     arithmetic: Arithmetic,
-    b_stored: Element,
+    b_source: Element | None,
     sweep: Sweep,
     a_ahead: Int,
     b: Pointer,
@@ -149,6 +152,7 @@ def _multiply_tile(
 ) -> None:
     target, lanes = current_target(), tile.lanes
     main = main_tile(arithmetic, target)
+    b_stored = b_source or arithmetic.item
     row_offsets = _multiples(sweep.a_row, tile.rows)
     panel_offsets = _multiples(sweep.b_panel, -(-tile.vectors // main.vectors))
     within = [v % main.vectors * lanes * b_stored.size for v in range(tile.vectors)]
@@ -160,16 +164,19 @@ def _multiply_tile(
         # A wide tile has no load slots to spare, and reads as the hardware's prefetcher likes.
         if within[v] % CACHE_LINE == 0 and tile.vectors <= main.vectors:
             (here + sweep.ahead.b + within[v]).prefetch()
-        if edge and edge.masked:
-            return _padded(
-                b_stored.load_first(here, edge.columns, lanes), edge.columns * b_stored.parts
-            )
-        return convert(b_stored.load(here + offsets[v], lanes), b_stored, arithmetic.item)
+        present = edge.columns if edge and edge.masked else None
+        vector = (
+            b_stored.load(here + offsets[v], lanes)
+            if present is None
+            else b_stored.load_first(here, present, lanes)
+        )
+        items = arithmetic.admit(vector, b_source) if b_source else vector
+        return items if present is None else _padded(items, present * arithmetic.item.parts)
 
     def steps() -> Iterator[None]:
         # Anywhere else, LLVM overlaps the unrolled steps and runs out of registers.
-        fused = target.is_x86 and target.fma and arithmetic == Arithmetic(arithmetic.total)
-        unrolled = fused and arithmetic.total.kind == "real" and tile == main and not edge
+        fused = target.is_x86 and target.fma and type(arithmetic) in (Arithmetic, Complex)
+        unrolled = fused and arithmetic.item.scalar.is_float and tile == main and not edge
         for index, _ in enumerate(loop(sweep.depth, unroll=_UNROLL if unrolled else 1)):
             if index == 0 and tile.vectors <= main.vectors and tile.rows <= main.rows:
                 (a.here + a_ahead).prefetch(2)

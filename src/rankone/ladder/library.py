@@ -21,7 +21,7 @@ def tile(target: Target) -> Tile:
 
 
 def assembly(target: Target) -> str:
-    return jit.assembly(strips_function(_ARITHMETIC, FLOAT64, tile(target).columns), target)
+    return jit.assembly(strips_function(_ARITHMETIC, None, tile(target).columns), target)
 
 
 def multiply_one_tile(m: Int, n: Int, k: Int, a: Matrix, b: Matrix, c: Matrix) -> None:

@@ -27,7 +27,6 @@ from rankone.codegen import (
     symbol,
 )
 
-BUILT_IN_TYPES = 24  # NumPy numbers its own dtypes below this
 SWAPPED = ord(">")
 C_OR_F_CONTIGUOUS, WRITEABLE = 0x3, 0x400
 _FASTCALL_WITH_KEYWORDS = 0x82
@@ -218,8 +217,8 @@ def holding_gil() -> Iterator[None]:
     release_gil(state)
 
 
-def first_item(python_tuple: Pointer) -> Value:
-    return (python_tuple + tuple.__basicsize__).of(ADDRESS).load()
+def tuple_item(python_tuple: Pointer, index: Operand) -> Value:
+    return (python_tuple + tuple.__basicsize__).of(ADDRESS)[index]
 
 
 class ThreadLocal:

@@ -93,7 +93,7 @@ def drive(product: Product, plan: Plan, only_plan: Flag) -> Int:
 @function
 def _plan_and_run(product: Product, plan: Plan, along_k: Flag, only_plan: Flag) -> Int:
     """All that can fail, but for an interruption, comes before the first write to C."""
-    with when(is_worth_narrowing(product)):
+    with when(is_worth_narrowing(product, plan)):
         _require(product, 1 << Part.MAGNITUDE_A | 1 << Part.MAGNITUDE_B)
         with when(narrow(product) == FAILED):
             leave(FAILED)

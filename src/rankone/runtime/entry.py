@@ -32,15 +32,15 @@ from rankone.codegen import (
 from rankone.kernels.matrix import Matrix
 from rankone.kernels.plan import Plan
 from rankone.kernels.product import MOST_AXES, Axis, Product
-from rankone.runtime import abi
+from rankone.runtime import abi, routes
 from rankone.runtime.abi import Array, Descriptor
 from rankone.runtime.bridge import FAILED, Shared, load_plain
 from rankone.runtime.driver import drive
-from rankone.runtime.routes import route
 
 Arguments: TypeAlias = Annotated[Pointer, ADDRESS]
 
 _out_keyword = abi.python_object("out", sys.intern("out"))
+_dtype_keyword = abi.python_object("dtype", sys.intern("dtype"))
 
 
 class Fallback(Struct):
@@ -88,26 +88,31 @@ def matmul_function() -> Function:
 
 @function
 def _try_matmul(arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
-    """Serve plain arrays whose dtypes have a route, with or without a plain `out`."""
-    given = Variable(count)
+    """Serve plain arrays whose dtypes have a route, with no keyword but `out` and `dtype`."""
+    _decline_if((count < 2) | (count > 3))
+    given_out, wanted = Cursor(abi.none()), Cursor(abi.none())
+    with when(count == 3):
+        given_out.set(arguments[2])
     with when(keywords != NULL):
-        _decline_if(abi.Tuple(keywords).length != 1)
-        _decline_if(abi.first_item(keywords) != _out_keyword())
-        given.set(count + 1)
-    _decline_if((count < 2) | (given > 3))
+        for index in loop(abi.Tuple(keywords).length):
+            name = abi.tuple_item(keywords, index)
+            with when((name == _out_keyword()) & (count == 2)):
+                given_out.set(arguments[count + index])
+            with otherwise():
+                _decline_if(name != _dtype_keyword())
+                wanted.set(arguments[count + index])
     a, b = Array(arguments[0]), Array(arguments[1])
-    found = route(_dtype_number(a), _dtype_number(b))
-    _decline_if(found.table == NULL)
+    found = routes.Route(routes.find(_dtype_number(a), _dtype_number(b), wanted))
+    _decline_if(found.address == NULL)
     c = Cursor(found.dtype)
-    with when(given == 3):
-        with when(arguments[2] != abi.none()):
-            out = Array(arguments[2])
-            _decline_if(_dtype_number(out) != Descriptor(found.dtype).number.to(I64))
-            _decline_if((out.flags & abi.WRITEABLE == 0) | (out.flags & abi.C_OR_F_CONTIGUOUS == 0))
-            dropped = (a.ndim == 1).to(I32) + (b.ndim == 1).to(I32)
-            _decline_if(out.ndim != maximum(a.ndim, b.ndim, 2) - dropped)
-            _decline_if(_may_overlap(out, a) | _may_overlap(out, b))
-            c.set(out.address)
+    with when(given_out != abi.none()):
+        out = Array(given_out)
+        _decline_if(_dtype_number(out) != Descriptor(found.dtype).number.to(I64))
+        _decline_if((out.flags & abi.WRITEABLE == 0) | (out.flags & abi.C_OR_F_CONTIGUOUS == 0))
+        dropped = (a.ndim == 1).to(I32) + (b.ndim == 1).to(I32)
+        _decline_if(out.ndim != maximum(a.ndim, b.ndim, 2) - dropped)
+        _decline_if(_may_overlap(out, a) | _may_overlap(out, b))
+        c.set(out.address)
     product = Product.local(table=found.table, parameters=NULL)
     product.d.update(data=NULL, row=0, column=0)
     return Pointer(_multiply(product, Plan.local(), a, b, c, False))
@@ -140,9 +145,8 @@ def _decline_if(condition: Value) -> None:
 def _dtype_number(array: Array) -> Int:
     _decline_if(array.head.type != abi.ndarray_type())
     dtype = Descriptor(array.dtype)
-    number = dtype.number.to(I64)
-    _decline_if((number < 0) | (number >= abi.BUILT_IN_TYPES) | (dtype.byte_order == abi.SWAPPED))
-    return number
+    _decline_if(dtype.byte_order == abi.SWAPPED)
+    return dtype.number.to(I64)
 
 
 @function

@@ -11,6 +11,7 @@ from rankone.codegen import (
     ADDRESS,
     I64,
     NULL,
+    Cursor,
     Function,
     Int,
     Operand,
@@ -18,6 +19,7 @@ from rankone.codegen import (
     Struct,
     function,
     leave,
+    repeat,
     stack,
     subroutine,
     when,
@@ -70,7 +72,7 @@ def _open_route(number: int, _: int) -> None:
     element = routes.element_of(dtype)
     assert element
     routes.add_route(
-        dtype, dtype, dtype, routes.open_table(routes.plain_recipe(element, element, element))
+        dtype, dtype, None, dtype, routes.open_table(routes.plain_recipe(element, element, element))
     )
 
 
@@ -147,10 +149,12 @@ def _multiply(product: Product, number: Int) -> Int:
         with when(outcome == FAILED):
             leave(FAILED)
 
-    route, watched = routes.route(number, number), _loops.native.watched != 0
-    with when(route.table == NULL):
-        fail_if(_open(number, 0))
-    product.table = route.table
+    route, watched = Cursor(NULL), _loops.native.watched != 0
+    with repeat(lambda: route == NULL):
+        route.set(routes.find(number, number, abi.none()))
+        with when(route == NULL):
+            fail_if(_open(number, 0))
+    product.table = routes.Route(route).table
     with when(watched):
         fail_if(_tell(product.address.number, 0))
     errors = drive(product, Plan.local(), False)

@@ -15,17 +15,19 @@ from rankone.codegen import (
     when,
 )
 from rankone.codegen.values import bit_length
+from rankone.kernels.plan import Plan
 from rankone.kernels.product import Kernels, Part, Product
 from rankone.runtime.bridge import FAILED, Deferred
 from rankone.runtime.signals import interrupted
 
-_LEAST_SIDE = 16  # in a thinner product, reading the operands twice costs more than it wins
+_LEAST_SIDE = 8  # in a thinner product, reading the operands twice costs more than it wins
+_LEAST_CYCLES = 4000  # about four times what scanning and packing cost at any size
 _PIECE = 4096  # a square of this side is read in some 20 ms, and then Ctrl-C is looked for
 
 
-def is_worth_narrowing(product: Product) -> Value:
+def is_worth_narrowing(product: Product, plan: Plan) -> Value:
     thick = minimum(product.m, product.n, product.k) >= _LEAST_SIDE
-    return (product.kernels.narrower != NULL) & thick
+    return (product.kernels.narrower != NULL) & thick & (plan.cycles >= _LEAST_CYCLES)
 
 
 @Deferred

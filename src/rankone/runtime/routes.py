@@ -1,4 +1,4 @@
-"""Which kernels serve each pair of NumPy's own dtypes, as native code looks them up."""
+"""Which kernels serve each pair of dtypes, as native code looks them up."""
 
 import ctypes
 from functools import cache
@@ -6,27 +6,77 @@ from typing import Any
 
 import numpy as np
 
-from rankone.codegen import Operand, Pointer, Struct, Target, jit, symbol
+from rankone.codegen import (
+    ADDRESS,
+    NULL,
+    Cursor,
+    Int,
+    Pointer,
+    Struct,
+    Target,
+    function,
+    jit,
+    leave,
+    repeat,
+    symbol,
+    when,
+)
 from rankone.codegen.targets import chosen_target
 from rankone.kernels.catalogue import Recipe, arithmetics_for, immortal, table_for
 from rankone.kernels.elements import ELEMENTS, Element
 from rankone.kernels.epilogue import Epilogue
 from rankone.runtime import settings
-from rankone.runtime.abi import BUILT_IN_TYPES
+
+_SLOTS = 256
 
 
 class Route(Struct):
-    table: Pointer  # NULL until Python has seen this pair
+    """An entry of a slot's list. It never changes once it is linked in."""
+
+    numbers: Int  # of the two dtypes, as `_pair` joins them
+    wanted: Pointer  # the very object given as `dtype=`, or None
+    table: Pointer
     dtype: Pointer
+    next: Pointer
 
 
-_routes = immortal(Route.layout * BUILT_IN_TYPES**2)
-jit.define_symbol("rankone_routes", ctypes.addressof(_routes))
+_lists = immortal(ctypes.c_void_p * _SLOTS)
+jit.define_symbol("rankone_routes", ctypes.addressof(_lists))
+_known: set[tuple[int, int]] = set()
 
 
-def route(a_number: Operand, b_number: Operand) -> Route:
-    """In generated code: the route for two dtype numbers below BUILT_IN_TYPES."""
-    return Route.at(symbol("rankone_routes"), a_number * BUILT_IN_TYPES + b_number)
+def _pair(a_number: Any, b_number: Any) -> Any:
+    """One number for two. The odd factor spreads NumPy's own, all under 24, over the slots."""
+    return a_number * (1 << 32 | 17) + b_number
+
+
+@function
+def find(a_number: Int, b_number: Int, wanted: Pointer) -> Pointer:
+    """The Route, or NULL until Python has seen such a product."""
+    numbers = _pair(a_number, b_number)
+    entry = Cursor(Pointer(symbol("rankone_routes").of(ADDRESS)[numbers & _SLOTS - 1]))
+    with repeat(lambda: entry != NULL):
+        with when((Route(entry).numbers == numbers) & (Route(entry).wanted == wanted)):
+            leave(entry)
+        entry.set(Route(entry).next)
+    return NULL
+
+
+def add_route(
+    a: np.dtype[Any], b: np.dtype[Any], wanted: object, result: np.dtype[Any], table: int
+) -> None:
+    """Let native code serve matmul(a, b, dtype=wanted) without Python from now on.
+
+    `wanted` is kept for ever, so it must be one of a few objects, such as numpy.int32.
+    """
+    numbers = _pair(a.num, b.num)
+    with jit.lock:
+        if (numbers, id(wanted)) not in _known:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((wanted, result)))
+            entry = immortal(Route.layout)
+            entry.__init__(numbers, id(wanted), table, id(result), _lists[numbers % _SLOTS])
+            _lists[numbers % _SLOTS] = ctypes.addressof(entry)
+            _known.add((numbers, id(wanted)))
 
 
 @cache
@@ -50,10 +100,3 @@ def open_table(recipe: Recipe) -> int:
 
 def plain_recipe(a: Element, b: Element, result: Element) -> Recipe:
     return Recipe(target(), a, b, arithmetics_for(a, b, result, target()), Epilogue(result))
-
-
-def add_route(a: np.dtype[Any], b: np.dtype[Any], result: np.dtype[Any], table: int) -> None:
-    """Let native code serve a @ b without Python from now on."""
-    if max(a.num, b.num) < BUILT_IN_TYPES:
-        entry = _routes[a.num * BUILT_IN_TYPES + b.num]
-        entry.dtype, entry.table = id(np.dtype(result.char)), table  # NumPy never frees its own
