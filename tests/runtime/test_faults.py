@@ -48,10 +48,10 @@ def test_a_failed_compile_raises_before_any_output(use_target, monkeypatch, keyw
     a, out = np.ones((3, 2, 5, 5))[:, ::-1], np.full((3, 2, 5, 5), 7.0)
     real = jit.load
 
-    def fail(target, *arguments):
+    def fail(target, *arguments, **keywords):
         if target.name.startswith("never"):
             raise jit.CompileError("no luck")
-        return real(target, *arguments)
+        return real(target, *arguments, **keywords)
 
     with monkeypatch.context() as patch:
         patch.setattr(jit, "load", fail)

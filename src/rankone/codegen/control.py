@@ -126,7 +126,7 @@ class Function:
         result = self.returns.ir if self.returns else "void"
         listed = ", ".join(parameter.typed for parameter in parameters)
         # "no-builtins" keeps LLVM from turning a loop into a call to memset or memcpy.
-        attributes = f'nounwind "no-builtins" {"noinline" if self.separate else ""}'
+        attributes = f'nounwind "no-builtins" {"noinline" if self.separate else "alwaysinline"}'
         head = f"define {linkage} {result} @{name}({listed}) {attributes} {{"
         module.definitions.append(
             "\n".join([head, *written.slots, *written.lines, "unreachable\n}"])
@@ -135,7 +135,7 @@ class Function:
 
 
 def function(write: Callable[..., Any]) -> Function:
-    """Compile this function. LLVM may inline it."""
+    """Compile this function, inline wherever it is called."""
     return Function(write)
 
 

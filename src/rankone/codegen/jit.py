@@ -35,6 +35,9 @@ _C_TYPES = {
 # What LLVM calls when a CPU lacks an instruction, such as __truncsfhf2 or __udivti3.
 _RUNTIME_HELPER = re.compile(rb"\0_?(__[a-z]+[sdhbt][fi]\d?)(?=\0)")
 
+# A fifth of the time of LLVM's -O1, and enough for code that has no hot loop.
+_QUICK_PASSES = ("always_inliner", "sroa", "simplify_cfg", "instruction_combine", "simplify_cfg")
+
 _loaded: dict[str, int] = {}
 _uncached = count()
 
@@ -45,7 +48,7 @@ class CompileError(RuntimeError):
 
 @cache
 def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
+    llvm.initialize_all_targets()  # not only this CPU's, so that others' assembly can be read
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     features = ",".join(f"+{feature}" for feature in target.features)
@@ -64,8 +67,8 @@ def _engine() -> Any:
     return engine
 
 
-def _optimised(code: Function, name: str, target: Target, observer: Observer | None = None) -> Any:
-    module = Module(target, observer)
+def _optimised(code: Function, name: str, module: Module, quick: bool = False) -> Any:
+    target = module.target
     code.define(module, export_as=name)
     machine = _machine(target)
     try:
@@ -79,16 +82,19 @@ def _optimised(code: Function, name: str, target: Target, observer: Observer | N
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(parsed, builder)
+    passes = llvm.create_new_module_pass_manager() if quick else builder.getModulePassManager()
+    for step in _QUICK_PASSES if quick else ():
+        getattr(passes, f"add_{step}_pass")()
+    passes.run(parsed, builder)
     return parsed
 
 
-def _compile(code: Function, name: str, target: Target, observer: Observer | None = None) -> bytes:
-    parsed = _optimised(code, name, target, observer)
+def _compile(code: Function, name: str, module: Module, quick: bool = False) -> bytes:
+    parsed = _optimised(code, name, module, quick)
     needed = [
         item.name for item in [*parsed.functions, *parsed.global_variables] if item.is_declaration
     ]
-    image: bytes = _machine(target).emit_object(parsed)
+    image: bytes = _machine(module.target).emit_object(parsed)
     needed += [helper.decode() for helper in _RUNTIME_HELPER.findall(image)]
     _engine()  # makes the process's own symbols visible
     for symbol in needed:
@@ -113,20 +119,22 @@ def define_symbol(name: str, address: int) -> None:
         llvm.add_symbol(name, address)
 
 
-def load(target: Target, generate: Callable[..., Function], *descriptors: object) -> int:
+def load(
+    target: Target, generate: Callable[..., Function], *descriptors: object, quick: bool = False
+) -> int:
     """The address of `generate(*descriptors)`, compiled or read from the cache on first use.
 
     `generate` must be part of rankone, and the descriptors' reprs must tell them apart.
     """
     key = disk.key(
-        llvm.llvm_version_info, target, generate.__module__, generate.__name__, descriptors
+        llvm.llvm_version_info, target, generate.__module__, generate.__name__, descriptors, quick
     )
     name = f"rankone_{generate.__name__}_{key}"
     with lock:
         if key not in _loaded:
             image = disk.read(key)
             if image is None:
-                image = _compile(generate(*descriptors), name, target)
+                image = _compile(generate(*descriptors), name, Module(target), quick)
                 disk.write(key, image)
             _loaded[key] = _link(image, name)
         return _loaded[key]
@@ -136,7 +144,7 @@ def compile_callable(code: Function, target: Target, observer: Observer | None =
     """`code` as a ctypes function, which releases the GIL. It is compiled anew, never cached."""
     with lock:
         name = f"rankone_{next(_uncached)}"
-        address = _link(_compile(code, name, target, observer), name)
+        address = _link(_compile(code, name, Module(target, observer)), name)
     types: list[Any] = [_C_TYPES[type] for type in (code.returns, *code.types)]
     return ctypes.CFUNCTYPE(*types)(address)
 
@@ -144,4 +152,6 @@ def compile_callable(code: Function, target: Target, observer: Observer | None =
 def assembly(code: Function, target: Target) -> str:
     """What `code` compiles to. The target need not be one that this CPU can run."""
     with lock:
-        return str(_machine(target).emit_assembly(_optimised(code, code.write.__name__, target)))
+        return str(
+            _machine(target).emit_assembly(_optimised(code, code.write.__name__, Module(target)))
+        )

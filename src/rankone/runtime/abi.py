@@ -254,13 +254,13 @@ def _keep(*values: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(values))
 
 
-def new_builtin(name: str, code: int, doc: str = "") -> Any:
+def new_builtin(name: str, code: int, self: int | None, doc: str = "") -> Any:
     """`rankone.name`, from code that takes (self, arguments, count, keyword names)."""
     definition = _MethodDefinition(name.encode(), code, _FASTCALL_WITH_KEYWORDS, doc.encode())
     _keep(definition)
     pointer, thing = ctypes.c_void_p, ctypes.py_object
     make = python_function("PyCFunction_NewEx", thing, pointer, pointer, thing)
-    return make(ctypes.addressof(definition), None, "rankone")
+    return make(ctypes.addressof(definition), self, "rankone")
 
 
 def loop_types(ufunc: np.ufunc) -> list[int]:

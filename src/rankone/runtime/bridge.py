@@ -47,7 +47,7 @@ class Shared(Generic[Fields]):
 
 def load_plain(generate: Callable[..., Function], *descriptors: object) -> int:
     """Load code that does no arithmetic, and so is the same whatever the target."""
-    return jit.load(runnable_targets()["baseline"], generate, *descriptors)
+    return jit.load(runnable_targets()["baseline"], generate, *descriptors, quick=True)
 
 
 class Callback:

@@ -27,6 +27,8 @@ from rankone.codegen import (
     otherwise,
     select,
     stack,
+    subroutine,
+    symbol,
     when,
 )
 from rankone.kernels.matrix import Matrix
@@ -34,17 +36,13 @@ from rankone.kernels.plan import Plan
 from rankone.kernels.product import MOST_AXES, Axis, Product
 from rankone.runtime import abi, routes
 from rankone.runtime.abi import Array, Descriptor
-from rankone.runtime.bridge import FAILED, Shared, load_plain
+from rankone.runtime.bridge import FAILED, load_plain
 from rankone.runtime.driver import drive
 
 Arguments: TypeAlias = Annotated[Pointer, ADDRESS]
 
 _out_keyword = abi.python_object("out", sys.intern("out"))
 _dtype_keyword = abi.python_object("dtype", sys.intern("dtype"))
-
-
-class Fallback(Struct):
-    function: Pointer
 
 
 class Report(Struct):
@@ -54,14 +52,10 @@ class Report(Struct):
     plan: Plan
 
 
-_fallback = Shared(Fallback)
-
-
 def new_matmul(fallback: Callable[..., Any], doc: str) -> Any:
     """The built-in function `matmul`. It passes what it can't serve itself to `fallback`."""
     abi.python_object("fallback", fallback)
-    _fallback.python.function = id(fallback)
-    return abi.new_builtin("matmul", load_plain(matmul_function), doc)
+    return abi.new_builtin("matmul", load_plain(entry_function), None, doc)
 
 
 @cache
@@ -72,18 +66,22 @@ def native_multiply() -> Any:
     parameters and a Report are addresses or 0. It gives NotImplemented if the shapes don't fit,
     or if NumPy would lay a new result out in an order other than C's.
     """
-    return abi.new_builtin("multiply", load_plain(multiply_function))
+    return abi.new_builtin("multiply", load_plain(entry_function), id(None))
 
 
-def matmul_function() -> Function:
+def entry_function() -> Function:
+    """One piece of code is both built-ins, to be compiled once. `matmul` has no `self`."""
+
     @function
-    def matmul(_: Pointer, arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
+    def entry(self: Pointer, arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
+        with when(self != NULL):
+            leave(_multiply_as_told(arguments))
         result = _try_matmul(arguments, count, keywords)
         with when(result != abi.not_implemented()):
             leave(result)
-        return Pointer(abi.vectorcall(_fallback.native.function, arguments, count, keywords))
+        return Pointer(abi.vectorcall(symbol("rankone_fallback"), arguments, count, keywords))
 
-    return matmul
+    return entry
 
 
 @function
@@ -118,23 +116,19 @@ def _try_matmul(arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
     return Pointer(_multiply(product, Plan.local(), a, b, c, False))
 
 
-def multiply_function() -> Function:
-    @function
-    def multiply(_: Pointer, arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
-        table, parameters, wanted = (abi.int_address(arguments[index]) for index in (0, 5, 6))
-        report = Report(select(wanted != NULL, wanted, stack(Report.size)))
-        report.product.update(table=table, parameters=parameters)
-        report.product.d.update(data=NULL, row=0, column=0)
-        with when(arguments[4] != abi.none()):
-            d = Array(arguments[4])
-            report.product.d.update(data=d.data, column=d.strides[0])
-        a, b = Array(arguments[1]), Array(arguments[2])
-        result = _multiply(report.product, report.plan, a, b, arguments[3], wanted != NULL)
-        with when(result == abi.not_implemented()):
-            abi.incref(result)
-        return Pointer(result)
-
-    return multiply
+def _multiply_as_told(arguments: Arguments) -> Pointer:
+    table, parameters, wanted = (abi.int_address(arguments[index]) for index in (0, 5, 6))
+    report = Report(select(wanted != NULL, wanted, stack(Report.size)))
+    report.product.update(table=table, parameters=parameters)
+    report.product.d.update(data=NULL, row=0, column=0)
+    with when(arguments[4] != abi.none()):
+        d = Array(arguments[4])
+        report.product.d.update(data=d.data, column=d.strides[0])
+    a, b = Array(arguments[1]), Array(arguments[2])
+    result = _multiply(report.product, report.plan, a, b, arguments[3], wanted != NULL)
+    with when(result == abi.not_implemented()):
+        abi.incref(result)
+    return Pointer(result)
 
 
 def _decline_if(condition: Value) -> None:
@@ -174,7 +168,7 @@ def _axis(array: Array, index: Int, exists: Value) -> tuple[Int, Int]:
     return length.get(), stride.get()
 
 
-@function
+@subroutine
 def _multiply(
     product: Product, plan: Plan, a: Array, b: Array, c_or_dtype: Pointer, only_plan: Flag
 ) -> Pointer:
