@@ -22,7 +22,8 @@ def _tensors(a: Array, b: Array) -> Problem:
 
 def _computed(matmul: Any, a: Any, b: Any) -> Any:
     """One task at a time, each on all the threads allowed."""
-    return matmul(a, b).compute(scheduler="synchronous")
+    # Dask's own @ adds int32 chunks in int64, so its result has still to be wrapped.
+    return matmul(a, b).compute(scheduler="synchronous").astype(a.dtype, copy=False)
 
 
 def _dask(m: int, k: int, chunk: int, dtype: str, random: Random) -> Problem:

@@ -63,7 +63,9 @@ def matmul(a, b, *, along_k=False, step=fma):
     for start in range(0, len(a), 64 * 256):
         group = [x[start : start + 64 * 256] for x in (a, b)]
         if along_k:
-            sums = _chains(*(_cut(x, (64 if a.dtype.kind == "c" else 128) // a.itemsize) for x in group), step)
+            sums = _chains(
+                *(_cut(x, (64 if a.dtype.kind == "c" else 128) // a.itemsize) for x in group), step
+            )
             while len(sums) > 1:
                 sums = sums[: len(sums) // 2] + sums[len(sums) // 2 :]
         else:

@@ -105,7 +105,7 @@ def expect(kind, a):
     else:
         raise AssertionError("nothing was raised")
 
-def refuse(*_):
+def refuse(*_, **__):
     raise ZeroDivisionError
 
 rankone.accelerate()

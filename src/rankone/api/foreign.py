@@ -1,7 +1,7 @@
 """PyTorch tensors and DLPack objects as NumPy arrays, and back, sharing their memory."""
 
 import sys
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,26 @@ from numpy.typing import DTypeLike, NDArray
 _HOST_DEVICES = (1, 3, 11)
 
 
-def any_tensor(*operands: object) -> bool:
-    """Whether any is a PyTorch tensor, as none can be until the user has imported PyTorch."""
+@lru_cache
+def is_tensor_type(kind: type) -> bool:
+    """No type can be PyTorch's until the user has imported it."""
     torch = sys.modules.get("torch")
-    if torch is not None:
-        for operand in operands:
-            if type(operand) is not np.ndarray and isinstance(operand, torch.Tensor):
-                return True
-    return False
+    return torch is not None and issubclass(kind, torch.Tensor)
+
+
+def any_tensor(*operands: object) -> bool:
+    return True in map(is_tensor_type, map(type, operands))
 
 
 def from_tensor(tensor: Any) -> NDArray[Any]:
+    try:
+        array: NDArray[Any] = tensor.numpy()
+    except (TypeError, RuntimeError):  # it refuses every case that needs more thought
+        array = _from_odd_tensor(tensor)
+    return array
+
+
+def _from_odd_tensor(tensor: Any) -> NDArray[Any]:
     torch = sys.modules["torch"]
     if not tensor.is_cpu:
         raise ValueError(f"the tensor is on {tensor.device}, and rankone needs it on the CPU")

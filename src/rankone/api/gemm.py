@@ -23,6 +23,7 @@ from rankone.runtime import routes
 from rankone.runtime.entry import native_multiply
 
 Output = TypeVar("Output")
+_PLAIN_NUMBERS = (int, float)
 
 
 class Update(NamedTuple):
@@ -38,6 +39,8 @@ def gemm(a: ArrayLike, b: ArrayLike, c: Output, *, alpha: complex = 1, beta: com
     broadcast to c's. As in BLAS, beta=0 never reads c and alpha=0 never reads a or b. If the
     product is interrupted, the contents of c are unspecified.
     """
+    if _done_at_once(a, b, c, alpha, beta):
+        return c
     left, output = as_array(a), _writable(c)
     right = b.panels(left.dtype)[0] if isinstance(b, Packed) else as_array(b)
     alpha, beta = _number("alpha", alpha), _number("beta", beta)
@@ -55,6 +58,17 @@ def gemm(a: ArrayLike, b: ArrayLike, c: Output, *, alpha: complex = 1, beta: com
     ):
         _check_shapes(left, right, output)
     return c
+
+
+def _done_at_once(a: Any, b: Any, c: Any, alpha: Any, beta: Any) -> bool:
+    """The usual call, with the checks on shapes and on c left to native code."""
+    arrays = type(a) is type(b) is type(c) is np.ndarray
+    if not (arrays and type(alpha) in _PLAIN_NUMBERS and type(beta) in _PLAIN_NUMBERS):
+        return False
+    update = alpha and a.size and _usual_update(a.dtype, b.dtype, c.dtype, alpha, beta)
+    if not update:
+        return False
+    return native_multiply()(update.table, a, b, c, None, update.address, 0, True) is c
 
 
 def _writable(c: object) -> Array:
@@ -79,13 +93,20 @@ def _check_shapes(a: Array, b: Array, c: Array) -> None:
 
 
 def _number(name: str, value: Any) -> complex:
-    if type(value) in (int, float):
+    if type(value) in _PLAIN_NUMBERS:
         number: complex = value
     elif np.ndim(value) == 0 and np.can_cast(np.asarray(value).dtype, complex, "same_kind"):
         number = np.asarray(value).item()
     else:
         raise TypeError(f"gemm: {name} must be a number, not {type(value).__name__}")
     return number if number.imag else number.real
+
+
+@lru_cache(maxsize=256)
+def _usual_update(a: DType, b: DType, c: DType, alpha: float, beta: float) -> Update | None:
+    return (
+        _update(a, b, c, alpha, beta, False) if a.isnative and b.isnative and c.isnative else None
+    )
 
 
 @lru_cache(maxsize=256)

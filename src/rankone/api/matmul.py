@@ -49,8 +49,10 @@ class Matmul(Protocol):
 
 
 def _matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
+    if type(a) is type(b) is list:
+        return matmul(np.asarray(a), np.asarray(b), out, **keywords)
     output = out[0] if isinstance(out, tuple) and len(out) == 1 else out
-    if isinstance(b, Packed):
+    if type(b) is Packed:
         return b.product(a, output, **keywords)
     if foreign.any_tensor(a, b, output):
         return _of_tensors(a, b, output, keywords)

@@ -1,6 +1,7 @@
 """Turning what users pass into arrays that the kernels can read, and checking their shapes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,18 +18,20 @@ _PLAIN = (np.ndarray, np.memmap)
 
 def has_own_rules(operand: object) -> bool:
     """Whether numpy.matmul would let this operand's type take part, as with masked arrays."""
-    kind = type(operand)
-    return kind not in _PLAIN and (
-        hasattr(kind, "__array_ufunc__")
-        or (hasattr(kind, "__array_wrap__") and not isinstance(operand, np.generic))
-    )
+    return _has_own_rules(type(operand))  # type: ignore[arg-type]
+
+
+@lru_cache
+def _has_own_rules(kind: type) -> bool:
+    wraps = hasattr(kind, "__array_wrap__") and not issubclass(kind, np.generic)
+    return kind not in _PLAIN and (wraps or hasattr(kind, "__array_ufunc__"))
 
 
 def as_array(operand: object) -> Array:
     """A plain array in native byte order, sharing the operand's memory where it can."""
     if type(operand) is np.ndarray:
         array = operand
-    elif foreign.any_tensor(operand):
+    elif foreign.is_tensor_type(type(operand)):  # type: ignore[arg-type]
         return foreign.from_tensor(operand)
     elif hasattr(operand, "__dlpack_device__"):
         array = foreign.from_dlpack(operand)

@@ -9,13 +9,16 @@ from rankone.codegen import (
     Type,
     Value,
     any_lane,
+    constant,
     current_target,
     intrinsic,
     maximum,
     minimum,
+    multiply_add,
     select,
     when,
 )
+from rankone.codegen.machine import keep_lanes
 from rankone.kernels.arithmetic import Arithmetic, Parts
 from rankone.kernels.elements import FLOAT64, INT32, INT64, Element, convert
 from rankone.kernels.epilogue import Epilogue, Site
@@ -47,7 +50,8 @@ class Tropical(Arithmetic):
     def spare_registers(self, target: Target) -> int:
         if self.total == INT128:
             return target.registers - 3  # general registers do the work, and hold a 2 x 2 tile
-        return 3 if self.total == INT64 else 2  # few CPUs have a 64-bit minimum without a mask
+        # One more holds the constant one, or the mask that a 64-bit minimum needs on most CPUs.
+        return 3 if self.total == INT64 or self._adds_by_fma(target) else 2
 
     def lanes(self, target: Target) -> int:
         return 2 if self.total == INT128 else super().lanes(target)
@@ -65,7 +69,14 @@ class Tropical(Arithmetic):
         return [self.zero(lanes)]
 
     def multiply_add(self, a: Parts, b: Value, sums: Parts) -> Parts:
-        return [self.add(sums[0], a[0] + b)]
+        if not self._adds_by_fma(current_target()):
+            return [self.add(sums[0], a[0] + b)]
+        one = keep_lanes(constant(1, b.type))  # hidden, or LLVM would make it an addition again
+        return [self.add(sums[0], multiply_add(a[0], one, b))]
+
+    def _adds_by_fma(self, target: Target) -> bool:
+        """a·1 + b is exact, and on AMD's cores leaves the adders free for the minimum."""
+        return target.is_x86 and target.fma and self.total.kind == "real"
 
     def settle(self, sums: Parts) -> Value:
         return sums[0] + 0  # -0 becomes +0: the order and the CPU decide which of them wins a tie

@@ -64,7 +64,8 @@ def native_multiply() -> Any:
 
     c is an array that overlaps nothing, or the dtype of a new one. d is a row or None. The
     parameters and a Report are addresses or 0. It gives NotImplemented if the shapes don't fit,
-    or if NumPy would lay a new result out in an order other than C's.
+    or if NumPy would lay a new result out in an order other than C's. With an eighth argument it
+    checks c too, and declines unless c is writable, contiguous and apart from a and b.
     """
     return abi.new_builtin("multiply", load_plain(entry_function), id(None))
 
@@ -75,7 +76,10 @@ def entry_function() -> Function:
     @function
     def entry(self: Pointer, arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
         with when(self != NULL):
-            leave(_multiply_as_told(arguments))
+            result = _multiply_as_told(arguments, count)
+            with when(result == abi.not_implemented()):
+                abi.incref(result)
+            leave(result)
         result = _try_matmul(arguments, count, keywords)
         with when(result != abi.not_implemented()):
             leave(result)
@@ -106,17 +110,17 @@ def _try_matmul(arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
     with when(given_out != abi.none()):
         out = Array(given_out)
         _decline_if(_dtype_number(out) != Descriptor(found.dtype).number.to(I64))
-        _decline_if((out.flags & abi.WRITEABLE == 0) | (out.flags & abi.C_OR_F_CONTIGUOUS == 0))
         dropped = (a.ndim == 1).to(I32) + (b.ndim == 1).to(I32)
         _decline_if(out.ndim != maximum(a.ndim, b.ndim, 2) - dropped)
-        _decline_if(_may_overlap(out, a) | _may_overlap(out, b))
+        _decline_if(~_is_safe_output(out, a, b))
         c.set(out.address)
     product = Product.local(table=found.table, parameters=NULL)
     product.d.update(data=NULL, row=0, column=0)
     return Pointer(_multiply(product, Plan.local(), a, b, c, False))
 
 
-def _multiply_as_told(arguments: Arguments) -> Pointer:
+@function
+def _multiply_as_told(arguments: Arguments, count: Int) -> Pointer:
     table, parameters, wanted = (abi.int_address(arguments[index]) for index in (0, 5, 6))
     report = Report(select(wanted != NULL, wanted, stack(Report.size)))
     report.product.update(table=table, parameters=parameters)
@@ -125,10 +129,9 @@ def _multiply_as_told(arguments: Arguments) -> Pointer:
         d = Array(arguments[4])
         report.product.d.update(data=d.data, column=d.strides[0])
     a, b = Array(arguments[1]), Array(arguments[2])
-    result = _multiply(report.product, report.plan, a, b, arguments[3], wanted != NULL)
-    with when(result == abi.not_implemented()):
-        abi.incref(result)
-    return Pointer(result)
+    with when(count == 8):
+        _decline_if(~_is_safe_output(Array(arguments[3]), a, b))
+    return Pointer(_multiply(report.product, report.plan, a, b, arguments[3], wanted != NULL))
 
 
 def _decline_if(condition: Value) -> None:
@@ -141,6 +144,12 @@ def _dtype_number(array: Array) -> Int:
     dtype = Descriptor(array.dtype)
     _decline_if(dtype.byte_order == abi.SWAPPED)
     return dtype.number.to(I64)
+
+
+@subroutine
+def _is_safe_output(out: Array, a: Array, b: Array) -> Flag:
+    plain = (out.flags & abi.WRITEABLE != 0) & (out.flags & abi.C_OR_F_CONTIGUOUS != 0)
+    return plain & ~_may_overlap(out, a) & ~_may_overlap(out, b)
 
 
 @function
