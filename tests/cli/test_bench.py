@@ -81,7 +81,7 @@ def test_bad_input_is_one_line_before_any_timing(arguments, cause, monkeypatch, 
 def test_plot_without_matplotlib_says_what_to_install(monkeypatch, tmp_path, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert bench("--plot", tmp_path / "run.png") == 1
-    assert "rankone[plot]" in capsys.readouterr().err
+    assert "pip install matplotlib" in capsys.readouterr().err
 
 
 def test_ctrl_c_is_quiet_and_keeps_the_old_file(monkeypatch, tmp_path, capsys):

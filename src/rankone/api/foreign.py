@@ -97,7 +97,10 @@ def from_dlpack(operand: Any) -> NDArray[Any]:
 
 @cache
 def _bfloat16() -> np.dtype[Any]:
-    import ml_dtypes
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise ImportError("bfloat16 tensors need ml_dtypes: pip install ml_dtypes") from None
 
     dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
     return dtype

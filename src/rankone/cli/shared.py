@@ -40,7 +40,7 @@ def plot_path(name: str | Path | None) -> Path | None:
     if name is None:
         return None
     if not find_spec("matplotlib"):
-        raise ValueError("--plot needs matplotlib: pip install 'rankone[plot]'")
+        raise ValueError("--plot needs matplotlib: pip install matplotlib")
     from matplotlib.backend_bases import FigureCanvasBase
 
     formats = FigureCanvasBase.get_supported_filetypes()
