@@ -53,6 +53,7 @@ class Sizes:
     """The usual sizes, or with a seed, fresh ones of the same class."""
 
     def __init__(self, seed: int | None) -> None:
+        self.seed = seed
         self._random = None if seed is None else np.random.default_rng(seed)
 
     def between(self, low: int, high: int, usual: int) -> int:

@@ -1,7 +1,7 @@
 """The suites. Each is a function from a source of sizes to cases."""
 
 from rankone.bench.cases import Suite
-from rankone.bench.suites import dtypes, fused, interfaces, quick, shapes, square
+from rankone.bench.suites import dtypes, fused, interfaces, quick, shapes, square, sweep
 
 SUITES: dict[str, Suite] = {
     "quick": quick.cases,
@@ -10,4 +10,5 @@ SUITES: dict[str, Suite] = {
     "dtypes": dtypes.cases,
     "interfaces": interfaces.cases,
     "fused": fused.cases,
+    "sweep": sweep.cases,
 }

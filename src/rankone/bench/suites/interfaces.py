@@ -23,8 +23,12 @@ def rival_calls(
     return replace(product(a, b), operation="", ours=Contender(ours), peers=peers)
 
 
-def _out(a: Array, b: Array) -> Problem:
-    ours, theirs = (partial(f, a, b, out=np.zeros_like(a)) for f in (rankone.matmul, np.matmul))
+def _zeros(a: Array, b: Array) -> Array:
+    return np.zeros((*a.shape[:-1], b.shape[-1]), np.result_type(a, b))
+
+
+def into_out(a: Array, b: Array) -> Problem:
+    ours, theirs = (partial(f, a, b, out=_zeros(a, b)) for f in (rankone.matmul, np.matmul))
     return rival_calls(a, b, ours, theirs)
 
 
@@ -33,8 +37,8 @@ def _add_product(a: Array, b: Array, c: Array) -> Array:
     return c
 
 
-def _gemm(a: Array, b: Array) -> Problem:
-    ours, theirs = (partial(f, a, b, a.copy()) for f in (rankone.gemm, _add_product))
+def adding(a: Array, b: Array) -> Problem:
+    ours, theirs = (partial(f, a, b, _zeros(a, b)) for f in (rankone.gemm, _add_product))
     return rival_calls(a, b, ours, theirs)
 
 
@@ -54,7 +58,7 @@ def _lists(a: Array, b: Array) -> Problem:
     return rival_calls(a, b, ours, theirs)
 
 
-def _accelerated(program: Callable[[Array, Array], Array], a: Array, b: Array) -> Problem:
+def accelerated(program: Callable[[Array, Array], Array], a: Array, b: Array) -> Problem:
     call = partial(program, a, b)
     return replace(rival_calls(a, b, call, call), ours=Contender(call, within=rankone.accelerate))
 
@@ -68,7 +72,7 @@ def _multiply_and_solve(a: Array, b: Array) -> Array:
 
 def _alternating(a: Array, b: Array) -> Problem:
     well_conditioned = a + len(a) * np.eye(len(a))
-    problem = _accelerated(_multiply_and_solve, well_conditioned, b)
+    problem = accelerated(_multiply_and_solve, well_conditioned, b)
     # Each step is a product (2n³), a factorisation (2n³/3) and two triangular solves (2n³).
     return replace(problem, operations=4 * 14 * len(a) ** 3 // 3)
 
@@ -118,11 +122,11 @@ def cases(sizes: Sizes) -> Iterator[Case]:
     small, medium, large = (2 * sizes.near(half) for half in (2, 32, 400))
     entries: dict[str, Callable[[Array, Array], Problem]] = {
         "matmul": product,
-        "out": _out,
-        "gemm": _gemm,
+        "out": into_out,
+        "gemm": adding,
         "dot": _dot,
         "tensordot": _tensordot,
-        "accelerate": partial(_accelerated, operator.matmul),
+        "accelerate": partial(accelerated, operator.matmul),
     }
     for group, pose in entries.items():
         for n in (small, medium, large):
