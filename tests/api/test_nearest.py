@@ -7,23 +7,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from oracles import all_distances
 
 import rankone
 from rankone.api.nearest import nearest
 
 REAL_METRICS = ["euclidean", "cosine", "dot"]
-
-
-def all_distances(queries, points, metric):
-    x, y = np.asarray(queries, float)[:, None], np.asarray(points, float)
-    if metric == "hamming":
-        return (x != y).sum(-1)
-    if metric == "dot":
-        return (x * y).sum(-1)
-    if metric == "cosine":
-        x, y = (rows / np.linalg.norm(rows, axis=-1, keepdims=True) for rows in (x, y))
-        return ((x - y) ** 2).sum(-1) / 2
-    return np.sqrt(((x - y) ** 2).sum(-1))
 
 
 def check(queries, points, k, metric="euclidean", rtol=1e-12):

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from oracles import no_edge
+from oracles import tropical as reference
 from support import LAYOUTS, assert_same_bits, guarded, laid_out
 
 import rankone
@@ -11,28 +13,6 @@ both = pytest.mark.parametrize("largest", [False, True], ids=["min", "max"])
 
 def product(a, b, largest):
     return rankone.max_plus(a, b) if largest else rankone.min_plus(a, b)
-
-
-def no_edge(dtype, largest):
-    if np.dtype(dtype).kind in "iu":
-        return np.iinfo(dtype).min if largest else np.iinfo(dtype).max
-    return -np.inf if largest else np.inf
-
-
-def reference(a, b, largest):
-    """Every sum in Python's own numbers. Rounding to float32 after float64 is as good as once."""
-    dtype = (a[..., :0] + b.ravel()[:0]).dtype
-    absent, a_absent, b_absent = (no_edge(d, largest) for d in (dtype, a.dtype, b.dtype))
-
-    def best(row, column):
-        row, column = row.tolist(), column.tolist()
-        if any(x != x for x in row + column):
-            return np.nan
-        sums = [x + y for x, y in zip(row, column, strict=True) if x != a_absent and y != b_absent]
-        return (max if largest else min)(sums, default=absent) + 0
-
-    pairs = np.vectorize(best, [object], signature="(k),(k)->()")
-    return pairs(a[..., None, :], b.mT[..., None, :, :]).astype(dtype)
 
 
 def graph(rng, shape, dtype, largest, heaviest=50):
