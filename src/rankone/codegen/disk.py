@@ -14,6 +14,7 @@ import platformdirs
 MOST_ENTRIES = 1024
 _SUFFIX = ".kernel"
 _DIGEST_SIZE = hashlib.sha256().digest_size
+_UNUSABLE = (OSError, RuntimeError)  # the second is how a user with no home folder is reported
 
 
 def folder() -> Path:
@@ -22,17 +23,18 @@ def folder() -> Path:
 
 
 def entries() -> list[Path]:
-    return list(folder().glob(f"*{_SUFFIX}"))
+    return list(folder().glob(f"*{_SUFFIX}")) if is_trusted() else []
 
 
 @cache
-def _generator_digest() -> str:
-    package = Path(__file__).parents[1]
+def _generator_digest() -> str | None:
+    """None in a zip file or a frozen program, where no source tells one release from the next."""
+    package, layers = Path(__file__).parents[1], ("codegen", "kernels", "runtime")
+    sources = [source for layer in layers for source in sorted((package / layer).rglob("*.py"))]
     digest = hashlib.sha256(sys.version.encode())
-    for layer in ("codegen", "kernels", "runtime"):
-        for source in sorted((package / layer).rglob("*.py")):
-            digest.update(source.read_bytes())
-    return digest.hexdigest()
+    for source in sources:
+        digest.update(source.read_bytes())
+    return digest.hexdigest() if sources else None
 
 
 def key(*description: object) -> str:
@@ -47,10 +49,10 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def is_trusted() -> bool:
-    """Whether the folder exists and no other user can put code in it."""
+    """Whether the folder exists, no other user can put code in it, and keys can be relied on."""
     try:
-        return _is_private(folder().stat())
-    except OSError:
+        return _generator_digest() is not None and _is_private(folder().stat())
+    except _UNUSABLE:
         return False
 
 
@@ -60,8 +62,10 @@ def _seal(key: str, image: bytes) -> bytes:
 
 def read(key: str) -> bytes | None:
     """The code stored under `key`, unless it is absent, damaged or open to other users."""
-    with suppress(OSError), open(folder() / f"{key}{_SUFFIX}", "rb") as file:
-        if is_trusted() and _is_private(os.fstat(file.fileno())):
+    if not is_trusted():
+        return None
+    with suppress(OSError), (folder() / f"{key}{_SUFFIX}").open("rb") as file:
+        if _is_private(os.fstat(file.fileno())):
             seal, image = file.read(_DIGEST_SIZE), file.read()
             if seal == _seal(key, image):
                 return image
@@ -70,20 +74,19 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, image: bytes) -> None:
     """Store code if that is possible. A failure only costs the next process a compile."""
-    import tempfile  # slow to import, and a warm start never gets here
-
-    with suppress(OSError):
+    with suppress(*_UNUSABLE):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         if not is_trusted():
             return
         # A leftover from a crash has the suffix too, so it is evicted like any entry.
-        handle, draft = tempfile.mkstemp(_SUFFIX, "draft-", folder())
+        # Not tempfile: it is slow to import, and can't be imported at all as Python exits.
+        draft = folder() / f"draft-{os.urandom(16).hex()}{_SUFFIX}"
         try:
-            with open(handle, "wb") as file:
-                file.write(_seal(key, image) + image)
-            os.replace(draft, folder() / f"{key}{_SUFFIX}")
+            draft.touch(0o600, exist_ok=False)
+            draft.write_bytes(_seal(key, image) + image)
+            draft.replace(folder() / f"{key}{_SUFFIX}")
         finally:
-            Path(draft).unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
         _evict_oldest()
 
 
