@@ -1,6 +1,7 @@
 """The ways out of native code."""
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -28,22 +29,128 @@ def test_ctrl_c_stops_a_product_that_would_take_days(threads):
             (ones(3, 900, 10**10), ones(10**10, 8), {"order": "F"}),
             (ones(10**5, 4, 10**8), ones(10**5, 10**8, 4), {}),
             (rows, rows[0], {}),
+            # NumPy calls the loop for each of the first axis, and no one call is long.
+            (ones(10**6, 1, 1, 10**5), ones(1, 2, 10**5, 2), {"order": "C"}),
             (np.broadcast_to(1, (99, 10**12)), np.broadcast_to(1, (10**12, 99)), {}),
         ]:
-            rankone.matmul(a[..., :99, :20000][:99], b[:20000] if b.ndim < 3 else b[:99, :20000])
+            shallow = b[:20000] if b.ndim < 3 else b[:99, ..., :20000, :]
+            rankone.matmul(a[..., :99, :20000][:99], shallow, **keywords)  # compiles the kernels
             signal.setitimer(signal.ITIMER_REAL, 0.3)
             try:
                 rankone.matmul(a, b, **keywords)
             except KeyboardInterrupt:
                 print((rankone.matmul(np.ones((400, 400)), np.ones((400, 400))) == 400).all())
     """
-    assert run_python(source, RANKONE_NUM_THREADS=threads, timeout=60).split() == ["True"] * 5
+    assert run_python(source, RANKONE_NUM_THREADS=threads, timeout=60).split() == ["True"] * 6
+
+
+@linux_only
+def test_ctrl_c_stops_every_public_function():
+    source = """
+        import signal, rankone
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        a, b = np.broadcast_to(1.0, (999, 10**11)), np.broadcast_to(1.0, (10**11, 999))
+        square, tall = np.ones((9000, 9000), "i1"), np.broadcast_to(np.ones(9000), (10**7, 9000))
+        packed, points = rankone.pack(tall[:8].T), np.random.default_rng(0).random((10**6, 8))
+        for call in [
+            lambda: rankone.gemm(a, b, np.ones((999, 999)), alpha=2),
+            lambda: rankone.dense(a, b, activation="relu"),
+            lambda: rankone.dot(a[None], b),
+            lambda: rankone.tensordot(a, b, 1),
+            lambda: rankone.einsum("ij,jk", a, b),
+            lambda: rankone.min_plus(a, b),
+            lambda: rankone.max_plus(a, b),
+            lambda: rankone.matmul_mod(square, square, 2**63 - 25),
+            lambda: rankone.nearest(points, points, 1),
+            lambda: tall @ packed,
+            lambda: rankone.accelerate() and a @ b,
+        ]:
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.3)
+                call()
+            except KeyboardInterrupt:
+                print((rankone.matmul(tall[:99], tall[:99].T) == 9000).all())
+    """
+    assert run_python(source, RANKONE_NUM_THREADS=2, timeout=60).split() == ["True"] * 11
+
+
+@linux_only
+def test_a_signal_handler_may_multiply_during_a_product_or_a_compile(tmp_path):
+    source = """
+        import signal, rankone
+        results = []
+        def multiply(n, k):
+            c = rankone.matmul(np.ones((n, k)), np.full((k, n), float(n)))
+            results.append((c == k * n).all())
+        def handler(*_):
+            multiply(126, 300)
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        multiply(600, 300)
+        deep = np.broadcast_to(2.0, (126, 10**6))
+        results.append((rankone.matmul(deep, np.broadcast_to(3.0, (10**6, 126))) == 6e6).all())
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        print(all(results), len(results) > 4)
+    """
+    assert run_python(source, RANKONE_NUM_THREADS=3, RANKONE_CACHE_DIR=tmp_path) == "True True"
+
+
+def test_a_finalizer_may_multiply_during_a_compile_or_as_python_exits(tmp_path):
+    source = """
+        import gc, rankone
+        from rankone.codegen import jit
+        def right(a, matmul=rankone.matmul):
+            return matmul(a, a).tolist() == [[len(a)] * len(a)] * len(a)
+        class Garbage:
+            def __init__(self, a):
+                self.a, self.cycle, self.right = a, self, right
+            def __del__(self):
+                print(self.right(self.a))
+        real, six = jit._compile, np.ones((6, 6))
+        def collect_and_compile(*arguments):
+            jit._compile = real
+            Garbage(six), gc.collect()  # it wants the very code being compiled
+            return real(*arguments)
+        jit._compile = collect_and_compile
+        print(right(six))
+        last = Garbage(np.ones((5, 5)))  # a kernel that has yet to be compiled
+    """
+    assert run_python(source, RANKONE_CACHE_DIR=tmp_path).split() == ["True"] * 3
+
+
+def accelerated(a, b):
+    with rankone.accelerate():
+        return a @ b
+
+
+@pytest.mark.parametrize("side", [2**29, 2**40])  # beyond any memory, and beyond 64 bits
+@pytest.mark.parametrize(
+    "multiply",
+    [
+        rankone.matmul,
+        lambda a, b: rankone.matmul(a, b, order="F"),
+        lambda a, b: rankone.matmul(a[:, None, None], b.T[..., None]),
+        accelerated,
+        rankone.dot,
+        lambda a, b: rankone.tensordot(a, b, 1),
+        lambda a, b: rankone.einsum("ij,jk", a, b),
+        rankone.dense,
+        rankone.min_plus,
+        rankone.max_plus,
+        lambda a, b: rankone.matmul_mod(a, b, 7),
+        lambda a, b: rankone.nearest(a, b.T, b.shape[1]),
+        lambda a, b: rankone.pack(np.broadcast_to(a[0, 0], (len(a), 2**29))),
+    ],
+)
+def test_an_impossible_result_is_refused(multiply, side):
+    a = np.broadcast_to(1, (side, 2))
+    with pytest.raises((MemoryError, ValueError), match=r"allocate|too (big|large)"):
+        multiply(a, a.T)
 
 
 @pytest.mark.parametrize("keywords", [{}, {"order": "C"}])
 def test_a_failed_compile_raises_before_any_output(use_target, monkeypatch, keywords):
-    from dataclasses import replace
-
     use_target(replace(chosen_target(), name=f"never compiled {keywords}"))
     a, out = np.ones((3, 2, 5, 5))[:, ::-1], np.full((3, 2, 5, 5), 7.0)
     real = jit.load

@@ -1,4 +1,4 @@
-import os
+import multiprocessing
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -167,9 +167,7 @@ def test_fork_at_any_moment():
     assert run_python(source, RANKONE_NUM_THREADS=3) == "False True"
 
 
-@pytest.mark.parametrize(
-    "method", ["fork", "forkserver", "spawn"] if os.name == "posix" else ["spawn"]
-)
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 def test_multiprocessing(method):
     source = f"""
         import multiprocessing, rankone
@@ -195,10 +193,38 @@ def test_idle_workers_sleep_and_stop_before_a_fork():
         os.fork() or os._exit(0)
         print(settles_to(["R"]))
     """
-    assert run_python(source, RANKONE_NUM_THREADS=4, OPENBLAS_NUM_THREADS=1).split() == [
-        "True",
-        "True",
-    ]
+    assert run_python(source, RANKONE_NUM_THREADS=4, OPENBLAS_NUM_THREADS=1) == "True\nTrue"
+
+
+@linux_only
+def test_a_product_does_without_threads_that_cannot_start():
+    source = """
+        import os, threading, rankone
+        a = np.ones((500, 500))
+        for size in (2**60, 0):  # no stack can be that large
+            threading.stack_size(size)
+            print((rankone.matmul(a, a) == 500).all(), len(os.listdir("/proc/self/task")))
+    """
+    assert run_python(source, RANKONE_NUM_THREADS=3, OPENBLAS_NUM_THREADS=1) == "True 1\nTrue 3"
+
+
+@linux_only
+def test_the_smallest_stacks_do_once_the_kernels_are_compiled():
+    source = """
+        import os, threading, rankone
+        def multiply():
+            for dtype in "dDe":
+                a, b = np.ones((2, 300, 600), dtype), np.ones((600, 300), dtype)
+                results.append((rankone.matmul(a, b) == 600).all())
+                results.append((rankone.matmul(a[0, :6, :9], b[:8, :9].T) == 9).all())
+        results = []
+        for threads, size in [(1, 256 * 1024), (8, max(32768, os.sysconf("SC_THREAD_STACK_MIN")))]:
+            rankone.set_num_threads(threads), threading.stack_size(size)
+            caller = threading.Thread(target=multiply)
+            caller.start(), caller.join()
+        print(sum(results))
+    """
+    assert run_python(source) == "12"
 
 
 def test_exit_while_a_daemon_thread_multiplies():

@@ -20,6 +20,7 @@ from rankone.codegen import (
     function,
     leave,
     repeat,
+    select,
     stack,
     subroutine,
     when,
@@ -30,6 +31,7 @@ from rankone.kernels.product import Axis, Product
 from rankone.runtime import abi, routes
 from rankone.runtime.bridge import FAILED, Callback, Shared, load_plain
 from rankone.runtime.driver import drive
+from rankone.runtime.signals import interrupted
 
 Words: TypeAlias = Annotated[Pointer, I64]
 Addresses: TypeAlias = Annotated[Pointer, ADDRESS]
@@ -44,15 +46,18 @@ _CORES = {
 DTYPES: dict[int, np.dtype[Any]] = {
     np.dtype(code).num: np.dtype(code) for code in "?bBhHiIlLqQefdFD"
 }
+# NumPy may call a loop a million times for one product, each too briefly to look for Ctrl-C.
+_CYCLES_BETWEEN_POLLS = 100_000_000
 
 
 class Loops(Struct):
-    failed: Pointer  # a thread-local word: a loop on this thread has left an exception set
+    # A thread-local word: cycles since the last poll, or FAILED if a loop left an exception set.
+    progress: Pointer
     watched: Int
 
 
-_loops, _failed = Shared(Loops), abi.ThreadLocal()
-_loops.python.failed = _failed.key
+_loops, _progress = Shared(Loops), abi.ThreadLocal()
+_loops.python.progress = _progress.key
 _watchers: list[Callable[[Any, bool], None]] = []
 
 
@@ -71,9 +76,8 @@ def _open_route(number: int, _: int) -> None:
     dtype = DTYPES[number]
     element = routes.element_of(dtype)
     assert element
-    routes.add_route(
-        dtype, dtype, None, dtype, routes.open_table(routes.plain_recipe(element, element, element))
-    )
+    table = routes.open_table(routes.plain_recipe(element, element, element))
+    routes.add_route(dtype, dtype, None, dtype, table)
 
 
 _tell, _open = Callback(_tell_watchers), Callback(_open_route)
@@ -108,23 +112,17 @@ def loops_function(name: str) -> Function:
         product.axis(0).update(length=count, a=steps[0], b=steps[1], c=steps[2])
         product.d.update(data=NULL, row=0, column=0)
         core_steps = iter(range(3, 9))
-        for index, (matrix, axes) in enumerate(
-            [(product.a, "mk"), (product.b, "kn"), (product.c, "mn")]
-        ):
+        matrices = [(product.a, "mk"), (product.b, "kn"), (product.c, "mn")]
+        for index, (matrix, axes) in enumerate(matrices):
             row, column = (steps[next(core_steps)] if axis in cores[index] else 0 for axis in axes)
             matrix.update(data=data[index], row=row, column=column)
-        # NumPy goes on calling a loop after it has failed.
-        with when(abi.thread_local(_loops.native.failed) != 0):
+        progress = abi.thread_local(_loops.native.progress)
+        with when(progress == FAILED):  # NumPy goes on calling a loop after it has failed
             with abi.holding_gil():
                 pending = abi.pending_error()
             with when(pending != NULL):
                 leave()
-            abi.set_thread_local(_loops.native.failed, 0)
-        errors = _multiply(product, number)
-        with when(errors == FAILED):
-            abi.set_thread_local(_loops.native.failed, 1)
-        with when(errors > 0):
-            raise_flags(errors)
+        abi.set_thread_local(_loops.native.progress, _multiply(product, number, progress))
 
     def typed_loop(number: int) -> Function:
         @function
@@ -144,7 +142,9 @@ def loops_function(name: str) -> Function:
 
 
 @function
-def _multiply(product: Product, number: Int) -> Int:
+def _multiply(product: Product, number: Int, progress: Int) -> Int:
+    """Multiply, and raise the flags that NumPy will look at. Returns the new `Loops.progress`."""
+
     def fail_if(outcome: Int) -> None:
         with when(outcome == FAILED):
             leave(FAILED)
@@ -157,7 +157,13 @@ def _multiply(product: Product, number: Int) -> Int:
     product.table = routes.Route(route).table
     with when(watched):
         fail_if(_tell(product.address.number, 0))
-    errors = drive(product, Plan.local(), False)
-    with when(watched & (errors != FAILED)):
+    plan = Plan.local()
+    errors = drive(product, plan, False)
+    fail_if(errors)
+    with when(watched):
         fail_if(_tell(product.address.number, 1))
-    return errors
+    with when(errors != 0):
+        raise_flags(errors)
+    with when(progress + plan.cycles > _CYCLES_BETWEEN_POLLS):
+        leave(select(interrupted(), FAILED, 0))
+    return progress + plan.cycles
