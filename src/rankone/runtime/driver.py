@@ -69,6 +69,7 @@ _compile_parts, _specialise = Callback(catalogue.compile_parts), Callback(catalo
 def drive(product: Product, plan: Plan, only_plan: Flag) -> Int:
     """Compute a product. Returns its floating-point errors, or FAILED.
 
+    A small one goes straight to `multiply_directly`, and any other by `_run_tasks` to `run_task`.
     `product.batch` must have room for one axis even if there are none.
     """
     invariant = Variable(False)
@@ -114,16 +115,17 @@ def _prepare(product: Product, plan: Plan, only_plan: Flag) -> None:
         leave(0)
     _require(product, parts_needed(product, plan))
     with when(plan.shape_slot >= 0):
-        shapes = ShapeTable(product.kernels.shapes)
-        with when(plan.path < Path.STACK):
+        shapes, specialised = ShapeTable(product.kernels.shapes), plan.path >= Path.STACK
+        with when(~specialised):  # the shape is earning a kernel of its own
             shapes.spent.of(I64)[plan.shape_slot] += plan.cycles
-        with when((plan.path >= Path.STACK) & (plan.stack_code == NULL)):
+        with when(specialised & (plan.stack_code == NULL)):
             with when(_specialise(plan.shape.address.number, plan.shape_slot) == FAILED):
                 leave(FAILED)
             plan.stack_code = shapes.find(plan.shape, plan.shape_slot)
 
 
 def _require(product: Product, needs: Int | int) -> None:
+    """Compile the Parts whose bits are set, or leave the function."""
     with when(needs & ~atomics.read(product.kernels.field("ready")) != 0):
         with when(_compile_parts(product.table.number, needs) == FAILED):
             leave(FAILED)
@@ -131,6 +133,7 @@ def _require(product: Product, needs: Int | int) -> None:
 
 @Deferred
 def _run_tasks(product: Product, plan: Plan, only_plan: Flag) -> Int:
+    """Cut the product into tasks, and have a team work through them."""
     choose_blocks(product, plan, settings.thread_limit())
     _prepare(product, plan, only_plan)
     run = Run.local(errors=0, memory=NULL)
@@ -157,7 +160,8 @@ def _run_tasks(product: Product, plan: Plan, only_plan: Flag) -> Int:
         add_partial_sums(run.job)
         run.errors |= mode.restore()
     with when(plan.triangle):
-        share(mirror_task, ceil_div(product.n, MIRROR_BAND), product.n * product.n // 2)
+        copied = product.n * product.n // 2  # at about a cycle an element
+        share(mirror_task, ceil_div(product.n, MIRROR_BAND), copied)
     with when(space != NULL):
         workspace.release(workspace.Workspace(space))
     return select(run.job.stop == 0, run.errors, FAILED)
@@ -165,6 +169,7 @@ def _run_tasks(product: Product, plan: Plan, only_plan: Flag) -> Int:
 
 @function
 def _work(run: Run, member: Int) -> None:
+    """What each member of the team does: take tasks until none is left."""
     plan = run.job.plan
     worker = Worker.within(run.memory + member * Worker.size_of(plan), plan)
     mode, task = FloatMode(), Variable(0)

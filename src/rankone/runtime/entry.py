@@ -121,17 +121,19 @@ def _try_matmul(arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
 
 @function
 def _multiply_as_told(arguments: Arguments, count: Int) -> Pointer:
-    table, parameters, wanted = (abi.int_address(arguments[index]) for index in (0, 5, 6))
-    report = Report(select(wanted != NULL, wanted, stack(Report.size)))
+    """The arguments are those of `native_multiply`."""
+    table, parameters, given_report = (abi.int_address(arguments[index]) for index in (0, 5, 6))
+    only_plan = given_report != NULL
+    report = Report(select(only_plan, given_report, stack(Report.size)))
     report.product.update(table=table, parameters=parameters)
     report.product.d.update(data=NULL, row=0, column=0)
     with when(arguments[4] != abi.none()):
         d = Array(arguments[4])
         report.product.d.update(data=d.data, column=d.strides[0])
     a, b = Array(arguments[1]), Array(arguments[2])
-    with when(count == 8):
+    with when(count == 8):  # the caller has not checked c
         _decline_if(~_is_safe_output(Array(arguments[3]), a, b))
-    return Pointer(_multiply(report.product, report.plan, a, b, arguments[3], wanted != NULL))
+    return Pointer(_multiply(report.product, report.plan, a, b, arguments[3], only_plan))
 
 
 def _decline_if(condition: Value) -> None:
@@ -156,16 +158,15 @@ def _is_safe_output(out: Array, a: Array, b: Array) -> Flag:
 def _may_overlap(out: Array, operand: Array) -> Flag:
     bounds = []
     for array in (out, operand):
-        low, high = (
-            Variable(array.data.number),
-            Variable(array.data.number + Descriptor(array.dtype).item_size),
-        )
+        low = Variable(array.data.number)
+        high = Variable(low + Descriptor(array.dtype).item_size)
         for axis in loop(array.ndim.to(I64)):
             reach = (array.shape[axis] - 1) * array.strides[axis]
             low.set(low + minimum(reach, 0))
             high.set(high + maximum(reach, 0))
         bounds.append((low, high))
-    return (bounds[0][0] < bounds[1][1]) & (bounds[1][0] < bounds[0][1])
+    (out_low, out_high), (low, high) = bounds
+    return (out_low < high) & (low < out_high)
 
 
 def _axis(array: Array, index: Int, exists: Value) -> tuple[Int, Int]:
@@ -203,7 +204,7 @@ def _multiply(
     with when(given):
         _decline_if(Array(result).ndim.to(I64) - core < batch_rank)
         batch_rank.set(Array(result).ndim.to(I64) - core)
-    shape = stack(8 * (MOST_AXES + 2)).of(I64)
+    shape = stack(I64.size * (MOST_AXES + 2)).of(I64)
     _broadcast(product, a, b, Array(result), given, batch_rank, shape)
     shape[batch_rank], shape[batch_rank + has_m.to(I64)] = m, n
     with when(given):
@@ -212,10 +213,8 @@ def _multiply(
         abi.incref(result)
     with otherwise():
         abi.incref(c_or_dtype)  # the new array takes this reference
-        rank, no_flags = (batch_rank + core).to(I32), constant(0, I32)
-        result.set(
-            abi.new_array(abi.ndarray_type(), c_or_dtype, rank, shape, NULL, NULL, no_flags, NULL)
-        )
+        kind, rank, no_flags = abi.ndarray_type(), (batch_rank + core).to(I32), constant(0, I32)
+        result.set(abi.new_array(kind, c_or_dtype, rank, shape, NULL, NULL, no_flags, NULL))
         with when(result == NULL):
             leave(NULL)
 
@@ -234,37 +233,45 @@ def _multiply(
     with when(~empty):
         errors = drive(product, plan, only_plan)
         with when(errors != 0):
-            with when(errors != FAILED):
-                name = stack(8).of(I64)
-                name.store(constant(int.from_bytes(b"matmul", "little"), I64))
-                with when(abi.report_float_errors(name, errors.to(I32)) == 0):
-                    leave(_returned(result, given))
-            abi.decref(result)
-            leave(NULL)
-    return _returned(result, given)
-
-
-def _returned(result: Pointer, given: Value) -> Pointer:
-    with when(~given & (Array(result).ndim == 0)):
+            with when(_raises(errors)):
+                abi.decref(result)
+                leave(NULL)
+    with when(~given & (c.ndim == 0)):
         leave(abi.array_or_scalar(result))
     return result
+
+
+@function
+def _raises(errors: Int) -> Flag:
+    """Whether the driver's outcome ends in an exception, once numpy.errstate has had its say."""
+    with when(errors == FAILED):
+        leave(True)
+    name = stack(8).of(I64)  # a C string
+    name.store(constant(int.from_bytes(b"matmul", "little"), I64))
+    return abi.report_float_errors(name, errors.to(I32)) != 0
 
 
 def _broadcast(
     product: Product, a: Array, b: Array, c: Array, given: Value, rank: Int, shape: Pointer
 ) -> None:
-    """Write the batch shape, and the strides of A and B along it."""
-    above = [Variable(1 << 62), Variable(1 << 62)]
+    """Write the batch shape, and the strides of A and B along it.
+
+    Where an operand's strides grow from one axis to the next, NumPy would give a new result the
+    same order. That is left to NumPy.
+    """
+
+    def batch_axis(array: Array, index: Int) -> tuple[Int, Int]:
+        place = index - rank + array.ndim.to(I64) - 2
+        return _axis(array, place, place >= 0)
+
+    last_strides = [Variable(1 << 62), Variable(1 << 62)]
     for index in loop(rank):
-        places = [index - rank + array.ndim.to(I64) - 2 for array in (a, b)]
-        axes = [
-            _axis(array, place, place >= 0) for array, place in zip((a, b), places, strict=True)
-        ]
-        length = Variable(select(axes[0][0] == 1, axes[1][0], axes[0][0]))
+        (a_length, _), (b_length, _) = axes = batch_axis(a, index), batch_axis(b, index)
+        length = Variable(select(a_length == 1, b_length, a_length))
         with when(given):
             length.set(c.shape[index])
         strides = []
-        for (own, stride), previous in zip(axes, above, strict=True):
+        for (own, stride), previous in zip(axes, last_strides, strict=True):
             _decline_if((own != length) & (own != 1))
             strides.append(select(own == 1, 0, stride))
             with when(strides[-1] != 0):

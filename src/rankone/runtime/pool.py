@@ -41,7 +41,7 @@ _SPINS = 4000  # 50 to 200 µs by CPU: spans the Python between two products, an
 # Waking a sleeper costs the caller about 10 µs and it arrives some 50 µs later. That is done once
 # this much work has gone by without it, so that a burst of small products does get its help.
 _CYCLES_TO_WAKE = 600_000
-_POLL_MICROSECONDS = 50_000
+_POLL_MICROSECONDS = 50_000  # how often a member that waits for another looks for Ctrl-C
 _SEAT_SPACING = 128  # so that no two seats share a line, or a pair of lines fetched together
 
 
@@ -65,7 +65,8 @@ class Seat(Struct):
     state: Int
     member: Int
     team: Pointer
-    wake: Pointer  # locks, held but for the moment of a signal
+    # Two locks used as semaphores: each stays locked, and releasing it wakes whoever waits on it.
+    wake: Pointer
     done: Pointer
 
 
@@ -122,6 +123,7 @@ def run(team: Team, cycles: Int) -> None:
 
 @subroutine
 def _take_part(team: Team, member: Int) -> None:
+    """Invite two guests and work. Then withdraw each invitation, or wait if it was taken up."""
     first, end = 2 * member + 1, minimum(2 * member + 3, team.members)
     for guest in loop(first, end):
         _seat(guest).team = team.address
@@ -138,6 +140,7 @@ def _take_part(team: Team, member: Int) -> None:
 
 @function
 def _serve(seat: Seat) -> None:
+    """A worker's whole life."""
     state = seat.field("state")
     with repeat(lambda: ~atomics.replace(state, State.DISMISSED, State.GONE)):
         _spin_while(seat, State.SPINNING)

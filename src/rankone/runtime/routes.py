@@ -27,7 +27,7 @@ from rankone.kernels.elements import ELEMENTS, Element
 from rankone.kernels.epilogue import Epilogue
 from rankone.runtime import settings
 
-_SLOTS = 256
+_SLOTS = 256  # a power of two, and about one for each pair of NumPy's numeric dtypes
 
 
 class Route(Struct):

@@ -72,9 +72,8 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     )
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # no such cgroup, or "max"
-            quota, period = map(
-                int, " ".join((cgroup / file).read_text() for file in files).split()
-            )
+            text = " ".join((cgroup / file).read_text() for file in files)
+            quota, period = map(int, text.split())
             if quota > 0:
                 cores = min(cores, math.ceil(quota / period))
     return cores
