@@ -80,3 +80,14 @@ def test_booleans_stop_once_all_are_true():
         print(rankone.matmul(np.ones((5, 10_000), bool), b).all())
     """
     assert run_python(program) == "True"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n", "k"), [("int16", 257, 9), ("float16", 255, 31), ("float64", 270, 16390)]
+)
+def test_a_triangles_blocks_keep_to_their_own_columns(target, rng, dtype, n, k):
+    """A block that the diagonal cuts has rows with nothing to finish, or to add to."""
+    a = rng.integers(3, size=(n, k)).astype(dtype)
+    with rankone.threads(2):
+        assert rankone.explain(a, a.T).path == "triangle"
+        assert_same_bits(rankone.matmul(a, a.T), (a.astype(float) @ a.T).astype(dtype))

@@ -12,6 +12,7 @@ from rankone.codegen import (
     current_target,
     function,
     loop,
+    maximum,
     minimum,
     multiply_add,
     select,
@@ -92,7 +93,8 @@ class Epilogue:
             with when(done > 0):
                 store_by_columns(block, done, side)
             for i in loop(done, block.rows):
-                columns = minimum(block.columns, block.reach + i)
+                # Rows above a triangle's diagonal end before the block begins.
+                columns = maximum(minimum(block.columns, block.reach + i), 0)
                 for j, count in vector_steps(columns, lanes, by_rows):
                     store(block, i, j, block.sums.element(i, 0) + j * total.size, count)
 
