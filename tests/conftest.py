@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from rankone.codegen import I16, I32
+from rankone.codegen import I16, I32, caches
 from rankone.codegen.targets import runnable_targets
 from rankone.kernels import catalogue, integers
 from rankone.runtime import routes
@@ -25,6 +25,10 @@ TARGETS = dict(runnable_targets())
 if "avx2" in TARGETS and "avx512" not in TARGETS:
     # AVX-512's tiles and blocks, with LLVM splitting each vector in two.
     TARGETS["wide"] = replace(TARGETS["avx2"], name="wide", vector_bytes=64, registers=32)
+
+# Plans depend on the caches and tests name the plans they expect, so all machines claim the same.
+caches.listed_caches = lambda: [(1, 32 << 10), (2, 512 << 10), (3, 32 << 20)]
+caches.host_caches.cache_clear()
 
 
 def pytest_configure(config):

@@ -47,6 +47,14 @@ def laid_out(array, layout):
     return view
 
 
+def _forbid(address, size):
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.byref(ctypes.c_uint32())
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, no_access, before)
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
+
+
 def guarded(array, at_end=True):
     """A copy that ends, or begins, at a page that may not be touched."""
     page = mmap.PAGESIZE
@@ -54,7 +62,7 @@ def guarded(array, at_end=True):
     memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
     for offset in (0, page + inside):
         address = ctypes.c_void_p(memory.ctypes.data + offset)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+        _forbid(address, ctypes.c_size_t(page))
     start = page + (inside - array.nbytes if at_end else 0)
     order = "F" if array.flags.f_contiguous else "C"
     view = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape, order=order)

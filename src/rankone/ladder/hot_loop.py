@@ -64,8 +64,7 @@ class HotLoop:
         }
 
 
-def hot_loop(assembly: str) -> HotLoop:
-    """The innermost loop that multiplies most."""
+def innermost_loops(assembly: str) -> list[HotLoop]:
     instructions: list[Instruction] = []
     labels: dict[str, int] = {}
     loops: list[HotLoop] = []
@@ -78,4 +77,9 @@ def hot_loop(assembly: str) -> HotLoop:
             if "LBB" in words[-1] and words[-1] in labels:  # a branch backwards
                 loops.append(HotLoop(words[-1], instructions[labels[words[-1]] :]))
                 labels.clear()  # any loop that starts earlier would hold this one
-    return max(loops, key=lambda loop: sum(loop.multiplies))
+    return loops
+
+
+def hot_loop(assembly: str) -> HotLoop:
+    """The innermost loop that multiplies most."""
+    return max(innermost_loops(assembly), key=lambda loop: sum(loop.multiplies))

@@ -1,0 +1,145 @@
+"""Kernels compile well for other CPUs than this one. Nothing here is run."""
+
+import re
+import struct
+from dataclasses import replace
+from typing import Annotated
+
+import llvmlite.binding as llvm
+import pytest
+
+from rankone.codegen import F64, Value, function, jit
+from rankone.codegen.module import Module
+from rankone.codegen.targets import FAMILIES
+from rankone.codegen.values import intrinsic
+from rankone.kernels import stacks
+from rankone.kernels.activations import ACTIVATIONS, Layer
+from rankone.kernels.arithmetic import Arithmetic
+from rankone.kernels.catalogue import Recipe, arithmetics_for
+from rankone.kernels.elements import BOOLEAN, ELEMENTS, FLOAT32, FLOAT64, INT32, INT64
+from rankone.kernels.epilogue import Epilogue, Scale
+from rankone.kernels.metrics import METRICS, Differences, prepare_function
+from rankone.kernels.modular import method_for
+from rankone.kernels.product import Part
+from rankone.kernels.selection import Select, sort_function
+from rankone.kernels.strips import strips_function
+from rankone.kernels.tile import main_tile
+from rankone.kernels.tropical import INT128, Tropical, WholeWeights
+from rankone.ladder.hot_loop import innermost_loops
+
+TRIPLES = {"neon": "aarch64-unknown-linux-gnu"}
+CPUS = [
+    "avx512",
+    "avx512+avx512vnni+avx512vpopcntdq",
+    "avx2+avxvnni",
+    "neon",
+    "neon+dotprod",
+]
+
+
+def target_of(cpu):
+    name, *extras = cpu.split("+")
+    triple = TRIPLES.get(name, "x86_64-unknown-linux-gnu")
+    return FAMILIES[name].target(name, frozenset(extras), triple)
+
+
+def outside_symbols(code, target):
+    """What the object file leaves for the loader to find."""
+    image = jit._compile(code, "kernel", Module(target))
+    elf = llvm.ObjectFileRef.from_data(image)
+    sections = {section.name(): section.data() for section in elf.sections() if section.name()}
+    return {
+        sections[b".strtab"][name:].partition(b"\0")[0].decode()
+        for name, section in struct.iter_unpack("<I2xH16x", sections[b".symtab"])
+        if name and not section
+    }
+
+
+def matmul_parts(name, target):
+    element = ELEMENTS[name]
+    arithmetics = arithmetics_for(element, element, element, target)
+    recipe = Recipe(target, element, element, arithmetics, Epilogue(element))
+    for arithmetic in arithmetics:
+        yield from tile_parts(replace(recipe, arithmetics=(arithmetic,)))
+    for part in (Part.DOTS, Part.MIRROR, *[Part.MAGNITUDE_A] * (len(arithmetics) > 1)):
+        yield recipe.generator(part)
+    lanewise = recipe.arithmetic.lanewise
+    yield replace(recipe, arithmetics=(lanewise,), b_streamed=True).generator(1)
+    operand = stacks.Operand(element, *(n * element.size for n in (3, 1, 9)))
+    yield stacks.stack_function, (lanewise, 3, 3, 3, operand, operand, operand)
+    if element.kind != "bool":
+        scale = Scale(element, element, recipe.arithmetic.total, True, element.kind != "complex")
+        yield replace(recipe, epilogue=scale).generator(Part.FINISH)
+
+
+def tile_parts(recipe):
+    rows = main_tile(recipe.arithmetic, recipe.target).rows
+    return map(recipe.generator, (rows, Part.PACK_A, Part.PACK_B, Part.ACCUMULATE, Part.FINISH))
+
+
+def other_parts(target):
+    def recipe(operand, arithmetic, epilogue):
+        return Recipe(target, operand, operand, (arithmetic,), epilogue)
+
+    yield from tile_parts(recipe(BOOLEAN, Differences(INT32), Epilogue(INT32)))
+    for modulus in (2, 251, 65521, 1 << 20, 1 << 32, 1 << 62):
+        yield from tile_parts(recipe(*method_for(modulus, 1000, target)))
+    for real in (FLOAT32, FLOAT64):
+        yield from tile_parts(recipe(real, Tropical(real, False), Epilogue(real)))
+        for name in ACTIVATIONS:
+            yield recipe(real, Arithmetic(real), Layer(real, real, name)).generator(Part.FINISH)
+    for weights in (Tropical(total, True) for total in (INT32, INT64, INT128)):
+        yield from tile_parts(recipe(INT64, weights, WholeWeights(INT64, weights)))
+    for name, metric in METRICS.items():
+        source = BOOLEAN if name == "hamming" else FLOAT64
+        arithmetic = Differences(INT32) if name == "hamming" else Arithmetic(FLOAT32)
+        yield recipe(source, arithmetic, Select(FLOAT32, metric, source, source)).generator(
+            Part.FINISH
+        )
+        if name != "hamming":
+            yield prepare_function, (metric, source)
+    yield sort_function, ()
+
+
+def assert_self_contained(parts, target):
+    for generate, descriptors in dict.fromkeys(parts):
+        assert outside_symbols(generate(*descriptors), target) <= {"memcpy"}, descriptors
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("name", ["float32", "float64", "complex64", "int32", "int64"])
+def test_the_main_tile_does_not_spill(cpu, name):
+    target, element = target_of(cpu), ELEMENTS[name]
+    for arithmetic in arithmetics_for(element, element, element, target):
+        tile = main_tile(arithmetic, target)
+        code = jit.assembly(strips_function(arithmetic, None, tile.rows), target)
+        # Loops along k are those that prefetch, and the main tile's comes before the edges'.
+        along_k = (loop for loop in innermost_loops(code) if re.search("prefetch|prfm", loop.text))
+        hot = next(along_k)
+        assert len(re.findall("mul|madd|mla|vpdp|dot", hot.text)) >= tile.rows * tile.vectors
+        assert not [each for each in hot.instructions if each.is_spill], arithmetic
+
+
+def test_a_call_to_a_helper_is_seen():
+    @function
+    def sine(x: Annotated[Value, F64]) -> Annotated[Value, F64]:
+        return intrinsic("sin", x)
+
+    assert outside_symbols(sine, target_of("neon")) == {"sin"}
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_halves_are_converted_without_helpers(cpu):
+    target = target_of(cpu)
+    for half in (ELEMENTS["float16"], ELEMENTS["bfloat16"]):
+        recipe = Recipe(target, half, half, (Arithmetic(FLOAT32),), Epilogue(half))
+        assert_self_contained(map(recipe.generator, (Part.DOTS, Part.FINISH)), target)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cpu", [*CPUS, "baseline"])
+def test_every_kind_of_kernel_needs_no_helper(cpu):
+    target = target_of(cpu)
+    signed = [name for name in ELEMENTS if name not in ("uint16", "uint32", "uint64")]
+    parts = [part for name in signed for part in matmul_parts(name, target)]
+    assert_self_contained([*parts, *other_parts(target)], target)

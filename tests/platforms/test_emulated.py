@@ -1,0 +1,54 @@
+"""The digests and the ladder on other CPUs, under qemu-user. See docs/platforms.md."""
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[2]
+DESCRIBE = (
+    "from rankone.codegen.targets import chosen_target as t; print(t().name, t().fma, end='')"
+)
+
+
+def check(python, target, fma):
+    def run(*arguments):
+        done = subprocess.run(
+            [*python, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    environment = os.environ | {"RANKONE_TARGET": ""}
+    assert run("-c", DESCRIBE) == f"{target} {fma}"
+    chosen = f"(every_target and {target}) or right_for_every_shape"
+    run(
+        "-m",
+        "pytest",
+        "tests/platforms/test_digests.py",
+        "tests/ladder/test_rungs.py",
+        "-k",
+        chosen,
+    )
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64"
+)
+@pytest.mark.parametrize(
+    ("cpu", "target", "fma"), [("Haswell", "avx2", True), ("Nehalem", "baseline", False)]
+)
+def test_older_x86(cpu, target, fma):
+    check(["qemu-x86_64", "-cpu", cpu, sys.executable], target, fma)
+
+
+@pytest.mark.skipif("RANKONE_ARM_PYTHON" not in os.environ, reason="needs RANKONE_ARM_PYTHON")
+def test_aarch64():
+    check(shlex.split(os.environ["RANKONE_ARM_PYTHON"]), "neon", True)
