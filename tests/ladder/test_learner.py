@@ -36,7 +36,8 @@ def test_the_guide_covers_the_whole_vocabulary():
     ("source", "failure"),
     [
         (HEAD + "  c[0, 0] += a[0, 0] * b[0, 0]", r"wrong at m=1, n=1, k=2: C\[0, 0\] is \d+, and"),
-        (HEAD + "  c[1 << 56, 0] = 1.0", "crashed at m=1, n=1, k=1"),
+        # Arm ignores an address's top byte, and on Windows ctypes may catch the fault.
+        (HEAD + "  c[1 << 50, 0] = 1.0", "crashed at m=1, n=1, k=1|access violation"),
         (HEAD + "  if m: pass", "line 3: TypeError: this value is known only at run time"),
         (HEAD + "  pass\nTILE = 0, 4", "two or three positive integers"),
         ("def multiply(:", "SyntaxError"),

@@ -32,8 +32,9 @@ _C_TYPES = {
     F64: ctypes.c_double,
     F32: ctypes.c_float,
 }
-# What LLVM calls when a CPU lacks an instruction, such as __truncsfhf2 or __udivti3.
-_RUNTIME_HELPER = re.compile(rb"\0_?(__[a-z]+[sdhbt][fi]\d?)(?=\0)")
+# What LLVM calls when a CPU lacks an instruction, such as __truncsfhf2 or __udivti3, and on
+# Windows for a stack frame of over a page.
+_RUNTIME_HELPER = re.compile(rb"\0_?(__[a-z]+[sdhbt][fi]\d?|__chkstk)(?=\0)")
 
 # A fifth of the time of LLVM's -O1, and enough for code that has no hot loop.
 _QUICK_PASSES = ("always_inliner", "sroa", "simplify_cfg", "instruction_combine", "simplify_cfg")

@@ -1,11 +1,12 @@
 """The instruction sets that we generate code for, described as data."""
 
 import os
-import platform
 from dataclasses import dataclass
 from functools import cache
 
 import llvmlite.binding as llvm
+
+_ARM = ("aarch64", "arm64")
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Target:
 
     @property
     def is_arm(self) -> bool:
-        return self.triple.startswith(("aarch64", "arm64"))
+        return self.triple.startswith(_ARM)
 
     @property
     def fma(self) -> bool:
@@ -62,8 +63,10 @@ def host_features() -> frozenset[str]:
         found = {name for name, present in llvm.get_host_cpu_features().items() if present}
     except RuntimeError:  # LLVM can't list them on every system
         found = set()
-    if platform.machine().lower() in ("aarch64", "arm64"):
-        found.add("neon")  # part of the architecture, whatever the list says
+    # Not platform.machine(): an x86 Python on Windows for Arm is told the CPU's real architecture.
+    triple = llvm.get_process_triple()
+    if triple.startswith(_ARM):  # all have NEON, and all of Apple's sdot, whatever the list says
+        found |= {"neon", "dotprod"} if "-apple-" in triple else {"neon"}
     return frozenset(found)
 
 

@@ -65,7 +65,7 @@ def measure_file(path: Path, sizes: Sequence[int], budget: float) -> Result:
                 return message
             where, patience = f"at {describe(message)}", _PATIENCE * budget + 1
         failure = f"hung {where}: it was stopped after {patience:g} s"
-    except EOFError:
+    except (EOFError, BrokenPipeError):  # Windows raises the second
         child.join()
         status = child.exitcode or 0
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"

@@ -15,6 +15,7 @@ from rankone.codegen import (
     I8,
     I32,
     I64,
+    U32,
     Int,
     Int32,
     Operand,
@@ -191,7 +192,7 @@ save_thread, restore_thread = (
 
 # None of these needs the GIL.
 start_thread = CFunction("PyThread_start_new_thread", I32 if sys.platform == "win32" else I64)
-thread_ident = CFunction("PyThread_get_thread_ident", I32 if sys.platform == "win32" else I64)
+thread_ident = CFunction("PyThread_get_thread_ident", U32 if sys.platform == "win32" else I64)
 new_lock = CFunction("PyThread_allocate_lock", ADDRESS)
 acquire_lock, release_lock = (
     CFunction("PyThread_acquire_lock_timed", I32),
