@@ -167,6 +167,28 @@ def test_fork_at_any_moment():
     assert run_python(source, RANKONE_NUM_THREADS=3) == "False True"
 
 
+@linux_only
+def test_a_child_forked_by_a_signal_handler_gets_no_half_made_product():
+    source = """
+        import os, signal, rankone
+        a, b = np.broadcast_to(1.0, (900, 10**10)), np.broadcast_to(1.0, (10**10, 800))
+        def right():
+            return (rankone.matmul(a[:, :20000], b[:20000]) == 20000).all()
+        def fork(*_):
+            if child := os.fork():
+                raise SystemExit(os.waitpid(child, 0)[1] != 0)
+            signal.signal(signal.SIGALRM, signal.SIG_DFL), signal.alarm(30)
+        right()
+        signal.signal(signal.SIGALRM, fork)
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        try:
+            rankone.matmul(a, b)
+        except RuntimeError as error:
+            print(right(), error)
+    """
+    assert run_python(source, RANKONE_NUM_THREADS=3).startswith("True a signal handler forked")
+
+
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 def test_multiprocessing(method):
     source = f"""

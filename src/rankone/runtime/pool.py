@@ -136,6 +136,8 @@ def _take_part(team: Team, member: Int) -> None:
             with when(atomics.replace(seat.field("state"), State.WORKING, State.AWAITED)):
                 with repeat(lambda: ~_acquire(seat.done, _POLL_MICROSECONDS)):  # noqa: B023
                     call_through(team.poll, team)
+                    with when(seat.done == NULL):  # a signal handler forked, and this is the child
+                        leave()
 
 
 @function
