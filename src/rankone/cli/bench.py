@@ -13,6 +13,7 @@ from rankone.bench.cases import Case, Peers, Shape, Sizes, Suite
 from rankone.bench.products import multiply_adds, named_dtype, product_case
 from rankone.bench.suites import SUITES
 from rankone.cli.shared import console, output_path, plot_path, progress
+from rankone.kernels.elements import ELEMENTS
 
 _STANDARD_OUTPUT = "-"
 _SIZES = r"\d+([x,]\d+)*,?"
@@ -87,7 +88,7 @@ def _dtype_name(text: str) -> str:
         raise ValueError("bfloat16 needs ml_dtypes: pip install ml_dtypes") from None
     except (TypeError, SyntaxError):
         dtype = np.dtype(object)
-    if dtype.char not in "?bBhHiIlLqQefdFD" and dtype.name != "bfloat16":
+    if dtype.name not in ELEMENTS:
         raise ValueError(f"{text!r} is not a dtype that rankone multiplies, such as float32")
     return dtype.name
 
