@@ -196,6 +196,17 @@ def test_bad_calls():
         rankone.matmul(huge, huge.T)
 
 
+@pytest.mark.parametrize("n", [1, 32])
+def test_float16_reports_underflow_when_numpy_does(target, n):
+    small = np.full((1, n), 2.0**-14, np.float16)
+    with np.errstate(under="raise"):
+        for multiply in (np.matmul, rankone.matmul):
+            assert (multiply(np.float16([[0], [2**-10]]), small).T == [0, 2**-24]).all()
+            for factor in (2**-14, 1.5 * 2**-10):
+                with pytest.raises(FloatingPointError, match="underflow"):
+                    multiply(np.float16([[0], [factor]]), small)
+
+
 def test_zeros():
     assert_same_bits(
         rankone.matmul(np.ones((5, 0), int), np.ones((0, 5), int)), np.zeros((5, 5), int)

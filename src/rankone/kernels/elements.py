@@ -140,7 +140,7 @@ def _narrow_to_half(value: Value, half: Element) -> Value:
     if half == FLOAT16 and _converts_float16():
         return value.to(F16).view(U16)
     bits = value.view(U32)
-    magnitude = bits & 0x7FFFFFFF
+    magnitude, factor = bits & 0x7FFFFFFF, constant(0, value.type)
     if half == BFLOAT16:
         infinity, rounded = 0x7F80, (magnitude + 0x7FFF + (magnitude >> 16 & 1)) >> 16
     else:
@@ -148,11 +148,13 @@ def _narrow_to_half(value: Value, half: Element) -> Value:
         # Anything from 2^16 up is infinite, and below 2^-14 the spacing stays 2^-24.
         capped = select(magnitude < 0x47800000, magnitude, 0x47800000)
         power = maximum(capped & 0x7F800000, 0x38800000) + (13 << 23)
-        steps = (capped.view(F32) + power.view(F32)).view(U32) - power
+        shifted = capped.view(F32) + power.view(F32)
+        steps, exact = shifted.view(U32) - power, (shifted - power.view(F32)).view(U32) == capped
+        factor = select(~exact & (magnitude < 0x38800000), 2.0**-126, factor)
         infinity, rounded = 0x7C00, steps + ((power >> 13) - (126 << 10))
-    # Integer rounding raises no flag, so an overflow is made to happen in a real multiplication.
+    # Integer rounding raises no flag, so a real multiplication is made to overflow or underflow.
     overflows = (rounded == infinity) & (magnitude < 0x7F800000)
-    huge = keep_lanes(select(overflows, constant(2.0**127, value.type), 0.0))
-    rounded = select((huge * huge).view(U32) != 0, infinity, rounded)
+    factor = keep_lanes(select(overflows, 2.0**127, factor))
+    rounded = select((factor * factor).view(U32) != 0, infinity, rounded)
     rounded = select(magnitude > 0x7F800000, 0x7FFF, rounded)
     return (rounded | bits >> 16 & 0x8000).to(U16)
