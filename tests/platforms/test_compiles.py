@@ -8,7 +8,7 @@ from typing import Annotated
 import llvmlite.binding as llvm
 import pytest
 
-from rankone.codegen import F64, Value, function, jit
+from rankone.codegen import F64, I64, Value, constant, function, jit, machine
 from rankone.codegen.module import Module
 from rankone.codegen.targets import FAMILIES
 from rankone.codegen.values import intrinsic
@@ -99,6 +99,13 @@ def other_parts(target):
         if name != "hamming":
             yield prepare_function, (metric, source)
     yield sort_function, ()
+
+
+@pytest.fixture(autouse=True)
+def no_foreign_assembly(monkeypatch):
+    """llvmlite can assemble only its own CPU's text, and ends the process at Arm's mrs and msr."""
+    monkeypatch.setattr(machine, "_read", lambda register: machine.opaque(constant(0, I64)))
+    monkeypatch.setattr(machine, "_write", lambda register, value: None)
 
 
 def assert_self_contained(parts, target):
