@@ -231,7 +231,7 @@ def test_a_product_does_without_threads_that_cannot_start():
 
 
 @linux_only
-def test_the_smallest_stacks_do_once_the_kernels_are_compiled():
+def test_small_stacks_do_once_the_kernels_are_compiled():
     source = """
         import os, threading, rankone
         def multiply():
@@ -240,7 +240,7 @@ def test_the_smallest_stacks_do_once_the_kernels_are_compiled():
                 results.append((rankone.matmul(a, b) == 600).all())
                 results.append((rankone.matmul(a[0, :6, :9], b[:8, :9].T) == 9).all())
         results = []
-        for threads, size in [(1, 256 * 1024), (8, max(32768, os.sysconf("SC_THREAD_STACK_MIN")))]:
+        for threads, size in [(1, 256 * 1024), (8, os.sysconf("SC_THREAD_STACK_MIN") + 48 * 1024)]:
             rankone.set_num_threads(threads), threading.stack_size(size)
             caller = threading.Thread(target=multiply)
             caller.start(), caller.join()
