@@ -17,7 +17,7 @@ from rankone.ladder.measure import Result, measure_rung
 from rankone.ladder.rung import Rung
 
 # What starting Python and compiling may take on a busy machine.
-_START_SECONDS = 10
+_START_SECONDS = 30
 # A product may take this many budgets, as a cache cliff can make it far slower than was foreseen.
 _PATIENCE = 4
 
