@@ -69,7 +69,7 @@ def sums(a, b, dtype, flavour):
     a, b = a.astype(summed_in(dtype)), b.astype(summed_in(dtype))
     if dtype.kind == "b":
         return np.asarray(a.astype("f") @ b.astype("f") > 0)
-    if flavour in ("whole", "wide"):
+    if flavour == "whole" or not is_float(dtype):
         return np.asarray(a @ b + a.dtype.type(0))
     return on_matrices(lambda a, b: (a[..., None] * b[..., None, :, :]).sum(-2) + 0, a, b)
 

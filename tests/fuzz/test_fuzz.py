@@ -6,8 +6,9 @@ from fuzz.run import STRETCH, fuzz
 
 
 def test_a_few_cases_of_each_check():
-    stretches = range(len({check for check, _ in CHECKS}))  # the first ones all differ
-    assert fuzz(0, [s * STRETCH + number for s in stretches for number in range(40)]) == 0
+    """The first stretches all differ. Compiling takes the time, so matmul and gemm get the most."""
+    counts = [300, 300] + [10] * (len({check for check, _ in CHECKS}) - 2)
+    assert fuzz(0, [s * STRETCH + n for s, count in enumerate(counts) for n in range(count)]) == 0
 
 
 @pytest.mark.slow
