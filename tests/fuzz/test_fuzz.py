@@ -13,7 +13,7 @@ def test_a_few_cases_of_each_check():
 
 @pytest.mark.slow
 def test_many_cases():
-    assert fuzz(2, range(0, 4 * len(CHECKS) * STRETCH, 2)) == 0
+    assert fuzz(1, range(0, 4 * len(CHECKS) * STRETCH, 2)) == 0
 
 
 def test_a_write_between_the_elements_of_an_output_is_seen():
