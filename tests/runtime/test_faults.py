@@ -190,6 +190,24 @@ def test_under_a_memory_cap():
     assert run_python(source).split() == ["True", "True"]
 
 
+@linux_only
+def test_a_first_compile_under_a_memory_cap(tmp_path):
+    source = """
+        import resource, rankone
+        a, outcomes = np.ones((120, 120), "F"), []
+        for room in [*range(0, 8 * 2**20, 2**19), 2**28]:
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + room, -1))
+            try:
+                outcomes.append(bool((rankone.matmul(a, a) == 120).all()))
+            except MemoryError:
+                outcomes.append("refused")
+            resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+        print(*dict.fromkeys(outcomes))
+    """
+    assert run_python(source, RANKONE_CACHE_DIR=tmp_path) == "refused True"
+
+
 def test_specialised_kernels_are_earned_and_bounded(monkeypatch):
     a, b = np.ones((20000, 5, 2)), np.ones((20000, 2, 9))
     catalogue._spent[:] = [0] * len(catalogue._spent)

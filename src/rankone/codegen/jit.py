@@ -1,6 +1,7 @@
 """From a Function to machine code that this process can call."""
 
 import ctypes
+import mmap
 import os
 import re
 import threading
@@ -39,6 +40,9 @@ _RUNTIME_HELPER = re.compile(rb"\0_?(__[a-z]+[sdhbt][fi]\d?|__chkstk)(?=\0)")
 # A fifth of the time of LLVM's -O1, and enough for code that has no hot loop.
 _QUICK_PASSES = ("always_inliner", "sroa", "simplify_cfg", "instruction_combine", "simplify_cfg")
 
+# Some three times what our largest kernel needs.
+_ROOM_TO_COMPILE, _ROOM_TO_LINK = 32 << 20, 1 << 20
+
 _loaded: dict[str, int] = {}
 _uncached = count()
 
@@ -68,9 +72,18 @@ def _engine() -> Any:
     return engine
 
 
+def _require_room(size: int) -> None:
+    """LLVM ends the process if an allocation fails, so see first that this much can be had."""
+    try:
+        mmap.mmap(-1, size, access=mmap.ACCESS_COPY).close()
+    except OSError:
+        raise MemoryError(f"rankone needs {size >> 20} MiB free to make a kernel") from None
+
+
 def _optimised(code: Function, name: str, module: Module, quick: bool = False) -> Any:
     target = module.target
     code.define(module, export_as=name)
+    _require_room(_ROOM_TO_COMPILE)
     machine = _machine(target)
     try:
         parsed = llvm.parse_assembly(module.ir, llvm.create_context())
@@ -105,6 +118,7 @@ def _compile(code: Function, name: str, module: Module, quick: bool = False) -> 
 
 
 def _link(image: bytes, name: str) -> int:
+    _require_room(_ROOM_TO_LINK)
     engine = _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(image))
     engine.finalize_object()
