@@ -119,6 +119,19 @@ def test_a_finalizer_may_multiply_during_a_compile_or_as_python_exits(tmp_path):
     assert run_python(source, RANKONE_CACHE_DIR=tmp_path).split() == ["True"] * 3
 
 
+def test_a_matrix_is_packed_in_pieces(monkeypatch, rng):
+    monkeypatch.setattr("rankone.api.packed._PIECE", 5000)
+    for dtype in ("float32", "int8"):
+        a, b = (rng.integers(2, size=shape).astype(dtype) for shape in [(7, 99), (99, 301)])
+        np.testing.assert_array_equal(a @ rankone.pack(b), a @ b)
+
+
+def test_neighbours_are_sorted_in_pieces(monkeypatch, rng):
+    monkeypatch.setattr("rankone.api.nearest._SORTED_AT_ONCE", 20)
+    distances, _ = rankone.nearest(rng.random((10, 3)), rng.random((50, 3)), 7)
+    assert (np.diff(distances) > 0).all()
+
+
 def accelerated(a, b):
     with rankone.accelerate():
         return a @ b

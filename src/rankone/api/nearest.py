@@ -26,6 +26,7 @@ from rankone.runtime.settings import batch_invariant
 _QUERY_CHUNK, _POINT_CHUNK = 8 << 20, 2 << 20
 # A search of every 64th point first bounds the answer, so that the points' order costs little.
 _STEPS = (64 * 64, 64, 1)
+_SORTED_AT_ONCE = 1 << 19  # neighbours, after which Python sees Ctrl-C
 _SAMPLE = 31  # rows whose median gives the centre and scale; an outlier then spoils neither
 _MOST_EXPONENT = 450  # of a scale, so that the product of two is far from float64's limits
 
@@ -180,5 +181,7 @@ def _search(metric: Metric, queries: Array, points: Array, k: int) -> tuple[Arra
                 b, search.points = y.prepare(columns, centre, y_exponent).T, _matrix(columns)
                 search.first_index, block = j, c[: len(rows), : len(columns)]
                 native_multiply()(table, a, b, block, y.offsets, ctypes.addressof(search), 0)
-    _sorter()(distances.ctypes.data, indices.ctypes.data, m, k)
+    step = 1 + _SORTED_AT_ONCE // k
+    for i in range(0, m, step):
+        _sorter()(distances[i:].ctypes.data, indices[i:].ctypes.data, min(step, m - i), k)
     return distances, indices

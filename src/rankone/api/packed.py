@@ -22,6 +22,7 @@ from rankone.runtime.entry import native_multiply
 from rankone.runtime.gufunc import own_gufunc
 from rankone.runtime.settings import batch_invariant
 
+_PIECE = 32 << 20  # bytes packed by one native call, after which Python sees Ctrl-C
 _Packer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -46,9 +47,10 @@ class Layout(NamedTuple):
         start = -memory.ctypes.data % CACHE_LINE
         source = dtypes.required_element("pack", b.dtype)
         code = _Packer(jit.load(self.target, pack_function, self.arithmetic, source, self.nr))
-        code(
-            ctypes.byref(Matrix.layout(b.ctypes.data, *b.strides)), k, n, memory.ctypes.data + start
-        )
+        width = self.nr * (1 + _PIECE // (self.nr * max(column, 1)))
+        for j in range(0, n, width):
+            piece = Matrix.layout(b.ctypes.data + j * b.strides[1], *b.strides)
+            code(ctypes.byref(piece), k, min(width, n - j), memory.ctypes.data + start + j * column)
         return np.ndarray((k, n), b.dtype, memory, start, (self.nr * size // steps, column))
 
     def unpack(self, panels: Array) -> Array:

@@ -29,6 +29,8 @@ _CYCLES_A_CLAIM = 100_000  # of stacked products taken at once, so the shared co
 _CYCLES_A_LONG_TASK = 30_000_000  # about 10 ms; longer ones are cut, so a slow core holds up less
 _STRIPS_A_BAND = 8  # packed or finished at once: long enough to read A's columns by whole lines
 _MOST_DOT_ROWS = 1024  # in a block, so that Ctrl-C is seen within a fraction of a second
+_MOST_AREA = 1 << 23  # elements of a shallow C under one block of B, for the same reason
+_MOST_STRIPS = 64  # in any band, likewise: each row of a new C may fault in a huge page
 _LARGEST_SPLIT_C = 256 * 256  # a larger C has enough blocks for every thread without splitting k
 
 
@@ -54,6 +56,11 @@ def _run_bytes(product: Product) -> Int:
     return maximum(1, minimum(kernels.items(product.k), RUN)) * kernels.item_size
 
 
+def _room_for_b(product: Product) -> Int:
+    """Half of L2 holds B, or the chains of a streamed B. A, C and prefetches need the rest."""
+    return minimum(product.kernels.l2 // 2, MIB)
+
+
 def _divide(product: Product, plan: Plan) -> None:
     """Cut the work into tasks: by batch first, then by m and n, then by groups of k."""
     kernels, m, n, k, threads = product.kernels, product.m, product.n, product.k, plan.threads
@@ -67,6 +74,8 @@ def _divide(product: Product, plan: Plan) -> None:
     # The packed rows of A stay in L3, and the scratch blocks take what is left of the workspace.
     budget = _THREAD_WORKSPACE + _SHARED_WORKSPACE // threads
     most_rows = minimum(kernels.l3, budget, 4 * _MOST_PACKED_A) // 4 // _run_bytes(product)
+    widest = maximum(1, minimum(n, _room_for_b(product) // _run_bytes(product)))
+    most_rows = minimum(most_rows, _MOST_AREA // widest)
     most_rows = minimum(m, select(dots, _MOST_DOT_ROWS, maximum(most_rows, 1)))
     scratch_blocks = plan.keeps_sums.to(I64) + (groups > 1).to(I64)
     scratch_column = maximum(1, scratch_blocks * most_rows * kernels.sum_size)
@@ -123,8 +132,7 @@ def _size_buffers(product: Product, plan: Plan) -> None:
         _run_bytes(product),
     )
     dots, blocked, streams = plan.path == Path.DOTS, plan.path == Path.BLOCKED, plan.slice < RUN
-    # Half of L2 holds B, or the chains of a streamed B. A, C and prefetches need the rest.
-    room = minimum(kernels.l2 // 2, MIB)
+    room = _room_for_b(product)
     column_bytes = select(streams, 2 * mc * kernels.chain_size, run_bytes)
     most_columns = select(blocked, maximum(kernels.nr, room // column_bytes), nb)
     nc = round_up(ceil_div(nb, ceil_div(nb, most_columns)), kernels.nr)
@@ -133,7 +141,8 @@ def _size_buffers(product: Product, plan: Plan) -> None:
     runs = minimum(room // 2 // (nc * run_bytes), ceil_div(k, RUN), GROUP // RUN)
     long_rows = ~plan.packs_a & ~streams & (product.a.column == kernels.a_size) & (runs > 1)
     runs, rows = select(long_rows, runs, 1), round_up(mc, plan.mr)
-    band = select(plan.packs_a | ~plan.in_c, minimum(rows, _STRIPS_A_BAND * plan.mr), rows)
+    strips = select(plan.packs_a | ~plan.in_c, _STRIPS_A_BAND, _MOST_STRIPS)
+    band = minimum(rows, strips * plan.mr)
 
     # The odd line keeps rows out of each other's cache sets.
     width = select(plan.keeps_sums | (k > GROUP), nb, nc)

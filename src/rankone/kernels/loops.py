@@ -35,7 +35,8 @@ from rankone.kernels.plan import Path, Plan
 from rankone.kernels.product import Part, Product
 from rankone.kernels.strips import Sweep
 
-_CYCLES_A_POLL = 100_000_000  # some 30 ms. A poll may wait 5 ms for the GIL, so not more often.
+# Under 1 ms, which page faults, subnormals or an epilogue can make hundreds of times longer.
+CYCLES_A_POLL = 2_000_000
 _FIRST_LOOK = 64  # steps of k; by then a product of coin flips is all true
 _EVERY_COLUMN = 1 << 61  # the reach of a product that isn't a triangle
 
@@ -82,7 +83,7 @@ class Worker(Struct):
 
     @classmethod
     def within(cls, memory: Pointer, plan: Plan) -> "Worker":
-        worker = cls.local(b_held=NULL, b_held_size=0, until_poll=_CYCLES_A_POLL)
+        worker = cls.local(b_held=NULL, b_held_size=0, until_poll=CYCLES_A_POLL)
         for buffer in ("packed_b", "packed_a", "carry", "sums", "spare_sums"):
             setattr(worker, buffer, memory)
             memory += getattr(plan, buffer)
@@ -216,9 +217,9 @@ def _sum_group(
                     band = piece.copy()
                     band.update(m=rows, n=columns, d=piece.d.corner(i, j))
                     _finish(band, Part.FINISH, sweep.reach, band_sums, piece.c.corner(i, j))
-            _checkpoint(job, worker, kernels.cycles(m, columns, depth))
-            with when(_stopped(job)):
-                leave()
+                _checkpoint(job, worker, kernels.cycles(rows, columns, depth))
+                with when(_stopped(job)):
+                    leave()
 
 
 def _blocks_of_k(
@@ -330,5 +331,5 @@ def _stopped(job: Job) -> Value:
 def _checkpoint(job: Job, worker: Worker, cycles: Int) -> None:
     worker.until_poll -= cycles
     with when(worker.until_poll < 0):
-        worker.update(until_poll=_CYCLES_A_POLL)
+        worker.update(until_poll=CYCLES_A_POLL)
         call_through(job.poll, job)

@@ -25,6 +25,7 @@ from rankone.codegen import (
     Value,
     call_through,
     jit,
+    stack,
     symbol,
 )
 
@@ -202,6 +203,22 @@ thread_local, set_thread_local = (
     CFunction("PyThread_tss_get", I64),
     CFunction("PyThread_tss_set", I32),
 )
+
+
+_clock = CFunction(
+    "PyTime_MonotonicRaw" if sys.version_info >= (3, 13) else "_PyTime_GetMonotonicClock", I64
+)
+
+
+def nanoseconds() -> Int:
+    """In generated code: a monotonic clock, which needs no GIL."""
+    now = stack(I64.size).of(I64)
+    if sys.version_info >= (3, 13):
+        _clock(now)
+    else:
+        now.store(_clock())
+    return now.load()
+
 
 new_array = CFunction("PyArray_NewFromDescr", ADDRESS, _numpy_api("_ARRAY_API", 94))
 array_or_scalar = CFunction("PyArray_Return", ADDRESS, _numpy_api("_ARRAY_API", 76))

@@ -26,6 +26,7 @@ from rankone.codegen import (
     when,
 )
 from rankone.codegen.machine import raise_flags
+from rankone.kernels.loops import CYCLES_A_POLL
 from rankone.kernels.plan import Plan
 from rankone.kernels.product import Axis, Product
 from rankone.runtime import abi, routes
@@ -46,8 +47,6 @@ _CORES = {
 DTYPES: dict[int, np.dtype[Any]] = {
     np.dtype(code).num: np.dtype(code) for code in "?bBhHiIlLqQefdFD"
 }
-# NumPy may call a loop a million times for one product, each too briefly to look for Ctrl-C.
-_CYCLES_BETWEEN_POLLS = 100_000_000
 
 
 class Loops(Struct):
@@ -164,6 +163,7 @@ def _multiply(product: Product, number: Int, progress: Int) -> Int:
         fail_if(_tell(product.address.number, 1))
     with when(errors != 0):
         raise_flags(errors)
-    with when(progress + plan.cycles > _CYCLES_BETWEEN_POLLS):
+    # NumPy may call a loop a million times for one product, each too briefly to look for Ctrl-C.
+    with when(progress + plan.cycles > CYCLES_A_POLL):
         leave(select(interrupted(), FAILED, 0))
     return progress + plan.cycles

@@ -3,15 +3,18 @@
 import os
 import threading
 
-from rankone.codegen import I64, Flag, Int, Struct, Variable, subroutine, when
+from rankone.codegen import I64, Flag, Int, Struct, leave, subroutine, when
 from rankone.codegen.machine import FloatMode
 from rankone.runtime import abi
 from rankone.runtime.bridge import FAILED, Callback, Shared
+
+_NANOSECONDS_APART = 40_000_000  # a look may wait 5 ms for the GIL, so not more often
 
 
 class MainThread(Struct):
     ident: Int
     generation: Int  # it changes in a forked child
+    next_look: Int
 
 
 def _refuse_to_go_on(_: int, __: int) -> None:
@@ -28,15 +31,18 @@ def interrupted() -> Flag:
     Other threads have no handlers to run, and must not ask for the GIL in the middle of a product:
     as Python exits, that would end them while their workers still use their stack.
     """
-    raised = Variable(False)
-    with when(abi.thread_ident().to(I64) == _main_thread.native.ident):
-        mode = FloatMode()  # a handler's own flags are not the product's
-        generation = _main_thread.native.generation
-        with abi.holding_gil():
-            raised.set(abi.check_signals() != 0)
-        with when(~raised & (_main_thread.native.generation != generation)):
-            raised.set(_refuse(0, 0) == FAILED)  # the workers' tasks were lost with them
-        mode.restore()
+    main = _main_thread.native
+    with when(abi.thread_ident().to(I64) != main.ident):
+        leave(False)
+    with when(abi.nanoseconds() < main.next_look):
+        leave(False)
+    mode, generation = FloatMode(), main.generation  # a handler's own flags are not the product's
+    with abi.holding_gil():
+        raised = abi.check_signals() != 0
+    mode.restore()
+    main.next_look = abi.nanoseconds() + _NANOSECONDS_APART
+    with when(~raised & (main.generation != generation)):
+        leave(_refuse(0, 0) == FAILED)  # the workers' tasks were lost with them
     return raised
 
 
