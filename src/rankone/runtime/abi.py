@@ -5,6 +5,7 @@ import platform
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Annotated, Any
 
 import numpy as np
@@ -137,6 +138,7 @@ def _check_layouts() -> None:
 _check_layouts()
 
 
+@cache  # ctypes makes a new class for each prototype, which is slow
 def python_function(address: int | str, returns: Any, *parameters: Any) -> Any:
     """A C-API function for Python to call, leaving ctypes.pythonapi's shared one alone."""
     prototype = ctypes.PYFUNCTYPE(returns, *parameters)
