@@ -27,7 +27,10 @@ def torch():
 
 class OnlyDLPack:
     def __init__(self, device=1):
-        self.__dlpack__, self.__dlpack_device__ = A.__dlpack__, lambda: (device, 0)
+        self.__dlpack_device__ = lambda: (device, 0)
+
+    def __dlpack__(self, **keywords):  # NumPy 2.0 looks for it on the class
+        return A.__dlpack__(**keywords)
 
 
 @each_product

@@ -150,7 +150,7 @@ class Bits(Arithmetic):
         return full_range(self.total) if self.total == INT32 else Words(self.total)
 
     def spare_registers(self, target: Target) -> int:
-        return 2 if "avx512vpopcntdq" in target.features else 6
+        return 2 if "avx512vpopcntdq" in target.features else 6 if target.is_x86 else 9
 
     def admit(self, elements: Value, source: Element) -> Value:
         return elements != 0
@@ -173,7 +173,7 @@ class AnyOfBits(Bits, AnyOfBytes):
         return AnyOfBytes(self.total)
 
     def spare_registers(self, target: Target) -> int:
-        return 2
+        return 2 if target.is_x86 else 5  # on Arm, a sixth row spills
 
     multiply_add = AnyOfBytes.multiply_add
 

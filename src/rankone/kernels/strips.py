@@ -268,4 +268,5 @@ def _padded(vector: Value, present: Int) -> Value:
     ones = select(
         first_lanes(present, vector.type), constant(0, bits.vector(vector.type.lanes)), -1
     )
-    return (vector.view(bits) | ones).view(vector.type.scalar)
+    # LLVM 20 would otherwise multiply first and choose the lanes afterwards.
+    return keep_lanes((vector.view(bits) | ones).view(vector.type.scalar))

@@ -30,7 +30,8 @@ _MOST_MULTIPLY_ADDS, _MOST_ELEMENTS = 50_000_000, 3_000_000
 
 def _calls(ours: Callable[..., Any], theirs: Callable[..., Any], *before: str, **after: int) -> Any:
     def pose(a: Array, b: Array) -> Problem:
-        return rival_calls(a, b, *(partial(f, *before, a, b, **after) for f in (ours, theirs)))
+        our_call, their_call = (partial(f, *before, a, b, **after) for f in (ours, theirs))
+        return rival_calls(a, b, our_call, their_call)
 
     return pose
 
