@@ -34,6 +34,14 @@ def test_padding_raises_nothing(target, dtype):
             assert_same_bits(rankone.matmul(a, b), np.full((m, n), x * y, dtype))
 
 
+def test_converting_one_float16_leaves_the_rest_of_its_register_alone(target, rng):
+    """Read as halves, what a register held before is a signalling NaN one time in 64."""
+    with np.errstate(invalid="raise", over="raise"):
+        for m, k, n in [(1, 30, 3), (7, 300, 2), (3, 45, 1)] * 200:
+            a, b = rng.standard_normal((m, 2 * k)), rng.standard_normal((2 * k, n))
+            assert np.isfinite(rankone.matmul(a.astype("e")[:, ::2], b.astype("e")[::2])).all()
+
+
 @pytest.mark.parametrize("n", [1, 2, 3, 7])
 def test_a_specialised_kernel_raises_nothing_false(target, eager_stacks, n):
     a, b = np.full((50, 3, 3), np.inf, "f"), np.ones((50, 3, n), "f")

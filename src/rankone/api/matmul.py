@@ -49,11 +49,11 @@ class Matmul(Protocol):
 
 
 def _matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
-    if type(a) is type(b) is list:
-        return matmul(np.asarray(a), np.asarray(b), out, **keywords)
-    output = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+    output = out[0] if type(out) is tuple and len(out) == 1 else out
     if type(b) is Packed:
         return b.product(a, output, **keywords)
+    if type(a) is type(b) is list:
+        return matmul(np.asarray(a), np.asarray(b), out, **keywords)
     if foreign.any_tensor(a, b, output):
         return _of_tensors(a, b, output, keywords)
     if has_own_rules(a) or has_own_rules(b) or has_own_rules(output):

@@ -138,6 +138,9 @@ class Packed:
 
     def product(self, a: Any, out: Any = None, **keywords: Any) -> Any:
         """matmul(a, self, out, **keywords)."""
+        usual = type(a) is np.ndarray and out is None and not keywords
+        if usual and (route := self._routes.get(a.dtype)):
+            return multiply("matmul", route[1].table, a, route[0], route[1].dtype)
         if foreign.any_tensor(a, out):
             result = self.product(as_array(a), as_output(out), **keywords)
             return foreign.to_tensor(result) if out is None else out

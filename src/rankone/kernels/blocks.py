@@ -69,7 +69,7 @@ def _divide(product: Product, plan: Plan) -> None:
     splits_k = (threads > 1) & (batch == 1) & (m * n <= _LARGEST_SPLIT_C) & (groups > 1)
     splits_k &= groups <= _MOST_PARTIAL_SUMS // (m * n * kernels.sum_size)
     plan.k_blocks = select(splits_k, groups, 1)
-    plan.keeps_sums = ~plan.in_c & ((k > RUN * kernels.steps) | dots)
+    plan.keeps_sums = ~plan.in_c & ((k > RUN * kernels.steps) | dots | plan.stops_early)
 
     # The packed rows of A stay in L3, and the scratch blocks take what is left of the workspace.
     budget = _THREAD_WORKSPACE + _SHARED_WORKSPACE // threads
@@ -90,7 +90,7 @@ def _divide(product: Product, plan: Plan) -> None:
     chunks = ceil_div(length, maximum(claim, 1))
     chunk = ceil_div(length, select(others == 1, round_up(chunks, threads), chunks))
     tasks = blocks * others * ceil_div(length, chunk)
-    plan.update(chunk=chunk, others=others, tasks=tasks, threads=minimum(threads, tasks))
+    plan.update(chunk=chunk, tasks=tasks, threads=minimum(threads, tasks))
 
 
 def _choose_grid(
@@ -147,13 +147,13 @@ def _size_buffers(product: Product, plan: Plan) -> None:
     # The odd line keeps rows out of each other's cache sets.
     width = select(plan.keeps_sums | (k > GROUP), nb, nc)
     sums_row = select(dots, kernels.sum_size, _lines(width * kernels.sum_size) | CACHE_LINE)
-    gathers_x = dots & (product.b.row != kernels.b_size)
-    x_bytes = select(gathers_x, minimum(k, GROUP) * kernels.b_size, 0)
+    copies_x = dots & ((product.b.row != kernels.b_size) | ~kernels.b_in_place)
+    x_bytes = select(copies_x, minimum(k, GROUP) * maximum(kernels.item_size, kernels.sum_size), 0)
     plan.update(
         nc=nc,
         kc=runs * RUN * kernels.steps,
         band=select(long_rows, plan.mr, band),
-        finishes_bands=~plan.in_c & blocked & ~long_rows & (k <= GROUP),
+        finishes_bands=~plan.in_c & blocked & ~long_rows & ~plan.stops_early & (k <= GROUP),
         sums_row=sums_row,
         packed_a=_lines(select(plan.packs_a, select(nb > nc, rows, band) * run_bytes, 0)),
         packed_b=_lines(select(plan.packs_b, runs * nc * run_bytes, x_bytes)),

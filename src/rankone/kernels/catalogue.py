@@ -175,7 +175,7 @@ def specialise(shape_address: int, slot: int) -> int:
     shape = entry.shape = type(entry.shape).from_address(shape_address)
     recipe = recipes[shape.table]
     operands = [
-        stacks.Operand(
+        stacks.Strided(
             element, *(getattr(shape, f"{name}_{axis}") for axis in ("row", "column", "next"))
         )
         for name, element in zip("abc", (recipe.a, recipe.b, recipe.epilogue.c), strict=True)

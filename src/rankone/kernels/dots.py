@@ -15,14 +15,13 @@ from rankone.codegen import (
     first_lanes,
     function,
     gather,
-    loop,
     repeat,
     select,
     when,
 )
-from rankone.kernels.arithmetic import CHAIN_BYTES, Arithmetic, Parts
-from rankone.kernels.elements import Element
-from rankone.kernels.matrix import Matrix
+from rankone.kernels.arithmetic import CHAIN_BYTES, SHORTEST_DOT, Arithmetic, Parts
+from rankone.kernels.elements import BOOLEAN, Element
+from rankone.kernels.matrix import Matrix, vector_steps
 from rankone.kernels.tile import Panel, Sums, Tile, multiply_run
 
 _MOST_ROWS = 4  # streams from memory; more gain nothing
@@ -36,12 +35,13 @@ class Dots(Struct):
     a: Matrix
     x: Matrix
     totals: Matrix
-    buffer: Pointer  # room for a contiguous copy of x
+    buffer: Pointer  # room for a contiguous copy of x, as items
 
 
 def dot_lanes(arithmetic: Arithmetic) -> int:
     """How many sums are interleaved. A complex one has twice the accumulators of its size."""
-    return CHAIN_BYTES // (arithmetic.item.size * min(arithmetic.chains, 2))
+    lanes = CHAIN_BYTES // (arithmetic.item.size * min(arithmetic.chains, 2))
+    return min(lanes, SHORTEST_DOT - 1)  # even for bytes, every dot has one whole step
 
 
 def dot_rows(arithmetic: Arithmetic, target: Target) -> int:
@@ -52,8 +52,18 @@ def dot_rows(arithmetic: Arithmetic, target: Target) -> int:
     return max(1, min(_MOST_ROWS, free // registers))
 
 
-def dots_function(arithmetic: Arithmetic, a_source: Element, x_source: Element) -> Function:
+def dots_function(arithmetic: Arithmetic, a_source: Element, given_x: Element) -> Function:
     lanes = dot_lanes(arithmetic)
+    # Every few rows read x again, so it is converted beforehand. Booleans seldom get far into it.
+    converts = not arithmetic.reads_in_place(given_x) and arithmetic.total != BOOLEAN
+    x_source = arithmetic.item if converts else given_x
+
+    def copy_x(job: Dots) -> None:
+        for p, count in vector_steps(job.depth, lanes, job.x.row == given_x.size):
+            elements = given_x.load(job.x.element(p, 0), count)
+            place = job.buffer + p * x_source.size
+            place.store(arithmetic.admit(elements, given_x) if converts else elements)
+        job.x.data = job.buffer
 
     def multiply(dots: Dots, x: Pointer, first: Int, rows: int) -> None:
         """x is the tile's one row, so it is spread just once, and A's rows are its vectors."""
@@ -63,20 +73,19 @@ def dots_function(arithmetic: Arithmetic, a_source: Element, x_source: Element) 
         def panels(
             x: Pointer, a: Pointer, present: Int | None
         ) -> tuple[Panel[Parts], Panel[Value]]:
-            def read(source: Element, at: Pointer) -> Value:
-                loaded = (
-                    source.load(at, lanes)
-                    if present is None
-                    else source.load_first(at, present, lanes)
-                )
-                return arithmetic.admit(loaded, source)
+            def load(source: Element, at: Pointer) -> Value:
+                if present is None:
+                    return source.load(at, lanes)
+                return source.load_first(at, present, lanes)
 
-            return (
-                Panel(
-                    x, lanes * x_source.size, lambda at, _: arithmetic.spread(read(x_source, at))
-                ),
-                Panel(a, lanes * a_source.size, lambda at, r: read(a_source, at + r * dots.a.row)),
-            )
+            def read_x(at: Pointer, _: int) -> Parts:
+                loaded = load(x_source, at)
+                return arithmetic.spread(loaded if converts else arithmetic.admit(loaded, x_source))
+
+            def read_a(at: Pointer, r: int) -> Value:
+                return arithmetic.admit(load(a_source, at + r * dots.a.row), a_source)
+
+            return Panel(x, lanes * x_source.size, read_x), Panel(a, lanes * a_source.size, read_a)
 
         def whole_vectors() -> Iterator[None]:
             with repeat(lambda: left >= lanes):
@@ -106,10 +115,8 @@ def dots_function(arithmetic: Arithmetic, a_source: Element, x_source: Element) 
     @function
     def dots(given: Dots) -> None:
         job = given.copy()
-        with when(job.x.row != x_source.size):
-            for p in loop(job.depth):
-                (job.buffer + p * x_source.size).store(x_source.load(job.x.element(p, 0)))
-            job.x.data = job.buffer
+        with when(converts | (job.x.row != given_x.size)):
+            copy_x(job)
         i = Variable(0)
         for rows in sorted({dot_rows(arithmetic, current_target()), 1}, reverse=True):
             with repeat(lambda: i + rows <= job.rows):  # noqa: B023 (called at once)

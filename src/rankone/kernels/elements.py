@@ -109,6 +109,11 @@ def _converts_float16() -> bool:
     return current_target().is_arm or "f16c" in current_target().features
 
 
+def _filled(value: Value) -> Value:
+    """Repeated to four lanes. x86 converts no fewer, and stale ones could raise a flag."""
+    return value.pick(lane % value.type.lanes for lane in range(max(4, value.type.lanes)))
+
+
 _EXPONENT_GAP = 2.0**112  # between the biases of float32 and float16
 
 
@@ -116,7 +121,7 @@ def _widen_half(bits: Value, half: Element) -> Value:
     if half == BFLOAT16:
         return (bits.to(U32) << 16).view(F32)
     if _converts_float16():
-        return bits.view(F16).to(F32)
+        return keep_lanes(_filled(bits).view(F16).to(F32)).pick(range(bits.type.lanes))
     magnitude = (bits & 0x7FFF).to(U32) << 13
     scaled = (magnitude.view(F32) * _EXPONENT_GAP).view(U32)  # right for subnormals too
     special = magnitude >= 0x7C00 << 13
@@ -138,7 +143,7 @@ def _odd_float32(value: Value) -> Value:
 
 def _narrow_to_half(value: Value, half: Element) -> Value:
     if half == FLOAT16 and _converts_float16():
-        return value.to(F16).view(U16)
+        return keep_lanes(_filled(value)).to(F16).view(U16).pick(range(value.type.lanes))
     bits = value.view(U32)
     magnitude, factor = bits & 0x7FFFFFFF, constant(0, value.type)
     if half == BFLOAT16:

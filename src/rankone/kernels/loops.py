@@ -31,13 +31,12 @@ from rankone.kernels.dots import Dots
 from rankone.kernels.epilogue import Block
 from rankone.kernels.matrix import Matrix, vector_steps
 from rankone.kernels.passes import MIRROR_BAND
-from rankone.kernels.plan import Path, Plan
+from rankone.kernels.plan import FIRST_LOOK, Path, Plan
 from rankone.kernels.product import Part, Product
 from rankone.kernels.strips import Sweep
 
 # Under 1 ms, which page faults, subnormals or an epilogue can make hundreds of times longer.
 CYCLES_A_POLL = 2_000_000
-_FIRST_LOOK = 64  # steps of k; by then a product of coin flips is all true
 _EVERY_COLUMN = 1 << 61  # the reach of a product that isn't a triangle
 
 
@@ -228,7 +227,9 @@ def _blocks_of_k(
     """Where each starts, and its depth. Blocks of booleans start small, and end if all are true."""
     p = Variable(start)
     with repeat(lambda: p < maximum(stop, 1)):
-        most = select(plan.stops_early, minimum(plan.kc, maximum(_FIRST_LOOK, p - start)), plan.kc)
+        # Each block is one more pass over C, so they grow faster for a thick one.
+        grown = maximum(FIRST_LOOK, (p - start) * (1 + minimum(piece.m, piece.n) // 8))
+        most = select(plan.stops_early, minimum(plan.kc, grown), plan.kc)
         yield p.get(), minimum(most, stop - p)
         p.set(p + most)
         with when(plan.stops_early & (p < stop)):
@@ -289,9 +290,9 @@ def _multiply_band(piece: Product, plan: Plan, sweep: Sweep, rows: Int) -> None:
     """Whole strips, and then a thinner one. Each call leaves `sweep` at the next strip."""
     whole, left_over = rows // plan.mr, rows % plan.mr
     with when(whole > 0):
-        call_through(piece.kernels.code(plan.mr), sweep, whole)
+        call_through(piece.kernels.strips(plan.mr), sweep, whole)
     with when(left_over > 0):
-        call_through(piece.kernels.code(left_over), sweep, 1)
+        call_through(piece.kernels.strips(left_over), sweep, 1)
 
 
 @subroutine

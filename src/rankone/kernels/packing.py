@@ -3,17 +3,21 @@
 from collections.abc import Callable
 
 from rankone.codegen import (
+    U32,
     Function,
     Int,
     Pointer,
     Type,
     Value,
     Variable,
+    as_value,
     ceil_div,
     current_target,
     function,
+    gather,
     loop,
     minimum,
+    otherwise,
     select,
     when,
 )
@@ -23,6 +27,7 @@ from rankone.kernels.matrix import LARGEST_TRANSPOSE, Matrix, transpose
 
 # Source rows read side by side: few enough for the prefetchers, and for one set of an 8-way L1.
 _ROWS_AT_ONCE = 8
+_MOST_UNROLLED = 2  # steps of an item. A loop of two trips would be mostly overhead.
 
 
 def pack_function(arithmetic: Arithmetic, source: Element, width: int) -> Function:
@@ -38,15 +43,27 @@ def pack_function(arithmetic: Arithmetic, source: Element, width: int) -> Functi
     field = Type("uint", item.size * 8 // steps)
     row_bytes = width * item.size
 
-    def fuse_rows(read: Callable[[Int], Value], p: Int, depth: Int) -> Value:
+    def fuse_rows(read: Callable[[Int], Value], p: Int, depth: Int, lanes: int = width) -> Value:
         """Item p of each column, from rows of the source. Steps past the depth are zero."""
         if steps == 1:
             return arithmetic.admit(read(p), source)
-        items = Variable(item.fill(0, width))
-        for step in loop(minimum(steps, depth - p * steps)):
+        items, present = Variable(item.fill(0, lanes)), minimum(steps, depth - p * steps)
+
+        def fuse(step: Int) -> None:
             operands = arithmetic.admit(read(p * steps + step), source).to(field).to(item.scalar)
             items.set(items | operands << (step * field.bits).to(item.scalar))
+
+        for step in range(min(steps, _MOST_UNROLLED)):
+            with when(step < present):
+                fuse(as_value(step))
+        for later in loop(_MOST_UNROLLED, present):
+            fuse(later)
         return items
+
+    def load_items(at: Pointer, count: int) -> Value:
+        """From a column that is contiguous."""
+        operands = arithmetic.admit(source.load(at, count * steps), source)
+        return operands if steps == 1 else operands.view(item.scalar)
 
     def copy_rows(matrix: Matrix, depth: Int, panels: Int, packed: Pointer) -> None:
         """Whole panels of a source whose rows are contiguous."""
@@ -75,15 +92,49 @@ def pack_function(arithmetic: Arithmetic, source: Element, width: int) -> Functi
                     columns = []
                     for offset in offsets[first : first + side]:
                         (here + offset + ahead).prefetch(2)
-                        operands = arithmetic.admit(
-                            source.load(here + offset, side * steps), source
-                        )
-                        columns.append(operands if steps == 1 else operands.view(item.scalar))
+                        columns.append(load_items(here + offset, side))
                     square = transpose(columns + columns[-1:] * (side - len(columns)), item)
                     for below, row in enumerate(square):
                         place = packed + (p + below) * row_bytes + first * item.size
                         place.store(item.pick(row, range(len(columns))))
         return whole
+
+    def fuse_ends(
+        start: Pointer, offsets: list[Int], depth: Int, first: Int, panel: Pointer
+    ) -> None:
+        """The items of contiguous columns from `first` on. The last steps back to be whole."""
+        for p in loop(first, ceil_div(depth, steps)):
+            step = minimum(p * steps, depth - steps)
+            items = gather([load_items(start + step * source.size + at, 1) for at in offsets])
+            repeated = ((p * steps - step) * field.bits).to(U32)
+            (panel + p * row_bytes).store(items.view(U32) >> repeated)
+
+    def copy_singly(matrix: Matrix, depth: Int, count: Int, panel: Pointer) -> None:
+        """A panel that is mostly padding: its last column in every lane, and then the others."""
+
+        def copy(j: Int, place: Pointer, lanes: int) -> None:
+            for p in loop(ceil_div(depth, steps)):
+                one = fuse_rows(lambda row: source.load(matrix.element(row, j)), p, depth, 1)
+                (place + p * row_bytes).store(item.pick(one, [0] * lanes))
+
+        copy(count - 1, panel, width)
+        for j in loop(count - 1):
+            copy(j, panel + j * item.size, 1)
+
+    def copy_panel(matrix: Matrix, depth: Int, count: Int, panel: Pointer) -> None:
+        """The first of a matrix's panels, in any layout."""
+        offsets = [minimum(column, count - 1) * matrix.column for column in range(width)]
+        done, items = Variable(0), ceil_div(depth, steps)
+        with when(matrix.row == source.size):
+            ahead = select(count > width, width * matrix.column, depth * matrix.row)
+            done.set(transpose_columns(matrix.data, offsets, count, depth // steps, panel, ahead))
+            if steps > 1:
+                with when(depth >= steps):
+                    fuse_ends(matrix.data, offsets, depth, done, panel)
+                    done.set(items)
+        for p in loop(done, items):
+            row = fuse_rows(lambda i: source.gather(matrix.element(i, 0), offsets), p, depth)
+            (panel + p * row_bytes).store(row)
 
     @function
     def pack(given: Matrix, depth: Int, count: Int, packed: Pointer) -> None:
@@ -91,25 +142,11 @@ def pack_function(arithmetic: Arithmetic, source: Element, width: int) -> Functi
         copied = select(matrix.column == source.size, count // width, 0)
         copy_rows(matrix, depth, copied, packed)
         for j in loop(copied * width, count, width):
-            start, panel = matrix.element(0, j), packed + j * items * item.size
-            offsets = [minimum(column, count - j - 1) * matrix.column for column in range(width)]
-            done = Variable(0)
-            with when(matrix.row == source.size):
-                done.set(
-                    transpose_columns(
-                        start,
-                        offsets,
-                        count - j,
-                        depth // steps,
-                        panel,
-                        select(count - j > width, width * matrix.column, depth * matrix.row),
-                    )
-                )
-
-            def gather(row: Int, start: Pointer = start, offsets: list[Int] = offsets) -> Value:
-                return source.gather(start + row * matrix.row, offsets)
-
-            for p in loop(done, items):
-                (panel + p * row_bytes).store(fuse_rows(gather, p, depth))
+            rest = (matrix.corner(0, j), depth, count - j, packed + j * items * item.size)
+            most = select(matrix.row == source.size, int(steps == 1), width // 2)
+            with when(count - j <= most):
+                copy_singly(*rest)
+            with otherwise():
+                copy_panel(*rest)
 
     return pack

@@ -3,13 +3,12 @@
 from rankone.codegen import CACHE_LINE, I64, NULL, Value, Variable, maximum, minimum, select, when
 from rankone.codegen.values import bit_length
 from rankone.kernels.arithmetic import RUN
-from rankone.kernels.plan import Path, Plan
+from rankone.kernels.plan import FIRST_LOOK, Path, Plan
 from rankone.kernels.product import Kernels, Product
 from rankone.kernels.shapes import CYCLES_TO_EARN, ShapeTable
 
 _SLICE = 8  # rows of a streamed B read side by side; from memory, 16 lose the hardware's prefetcher
 _MOST_CONVERTING_ROWS = 2  # with more, B is better converted once and for faster arithmetic
-_THIN = 32  # up to this side, looking whether C is all true yet costs next to nothing
 _SHALLOW = 2  # at this depth a product is a stream of stores, which go best one row at a time
 _SMALLEST_TRIANGLE = 32  # below it, mirroring costs more than the half that it saves
 # Steps of B prefetched ahead, at about 6 cycles each: a packed B is in L2, another maybe in memory.
@@ -18,6 +17,8 @@ _STRIPS_LEAD = 3  # of a column-major A, where the next strip is mostly in the s
 _SHALLOW_LEAD = 1024  # bytes of C; a shallow tile is over before its own lines could come
 # Shapes that can have their own kernel: beyond these, the general tile is as fast.
 _STACK_SIDE, _STACK_DEPTH, _STACK_VOLUME, _TALL_AREA, _SHORTEST_STACK = 16, 32, 2048, 64, 16
+# Cycles that the general kernel spends on each such matrix, and on each of its rows, besides FMAs.
+_DIRECT_START, _BLOCKED_START, _ROW_CYCLES = 40, 250, 8
 
 
 def choose_path(product: Product, plan: Plan, along_k: Value) -> None:
@@ -49,7 +50,7 @@ def choose_path(product: Product, plan: Plan, along_k: Value) -> None:
     with when(~packs_a & (k <= _SHALLOW) & (n >= 8 * kernels.nr)):
         mr.set(1)
     with when(~packs_a & (n <= kernels.nr + kernels.lanes)):
-        mr.set(kernels.heights[n + kernels.lanes - 1 >> bit_length(kernels.lanes) - 1])
+        mr.set(kernels.heights[kernels.whole_vectors(n) >> (bit_length(kernels.lanes) - 1)])
     plan.update(
         path=select(along_k, Path.DOTS, select(direct, Path.DIRECT, Path.BLOCKED)),
         mr=select(along_k, kernels.dot_rows, mr),
@@ -57,7 +58,7 @@ def choose_path(product: Product, plan: Plan, along_k: Value) -> None:
         packs_b=packs_b & ~along_k,
         in_c=in_c,
         triangle=triangle,
-        stops_early=kernels.saturates & in_c & ~triangle & (minimum(m, n) <= _THIN),
+        stops_early=kernels.saturates & ~triangle & ~along_k & (k > FIRST_LOOK),
         slice=select(streams_b, _SLICE, RUN),
     )
     _choose_prefetches(product, plan)
@@ -107,7 +108,10 @@ def _consider_specialising(product: Product, plan: Plan) -> None:
             )
             slot = plan.shape.slot()
             plan.update(shape_slot=slot, stack_code=table.find(plan.shape, slot))
-            earned = (table.spent.of(I64)[slot] + plan.cycles >= CYCLES_TO_EARN) & (table.room > 0)
+            start = select(plan.path == Path.DIRECT, _DIRECT_START, _BLOCKED_START)
+            plan.general_cycles = plan.cycles + product.batch_size() * (start + m * _ROW_CYCLES)
+            spent = table.spent.of(I64)[slot] + plan.general_cycles
+            earned = (spent >= CYCLES_TO_EARN) & (table.room > 0)
             with when((plan.stack_code != NULL) | earned):
                 plan.update(
                     path=select(tall, Path.TALL, Path.STACK),

@@ -8,6 +8,8 @@ from rankone.kernels.product import Part, Product
 from rankone.kernels.shapes import Shape
 from rankone.kernels.strips import Lookahead
 
+FIRST_LOOK = 64  # steps of k; by then a boolean product of coin flips is all true
+
 
 class Path(IntEnum):
     DIRECT = 0  # tiles on the operands as they lie
@@ -28,7 +30,7 @@ class Plan(Struct):
     threads: Int
     mr: Int
     mc: Int
-    nb: Int
+    nb: Int  # columns of C in a task
     nc: Int  # columns of B in the L2 cache at once
     band: Int  # rows packed, multiplied and finished together
     slice: Int  # items of a run that go through a whole row of tiles before the next ones
@@ -38,7 +40,6 @@ class Plan(Struct):
     row_blocks: Int
     column_blocks: Int
     k_blocks: Int  # over one only if threads take groups of k
-    others: Int  # matrices in all the batch axes but the last
     tasks: Int
     packed_a: Int
     packed_b: Int
@@ -49,13 +50,12 @@ class Plan(Struct):
     stack_code: Pointer
     shape: Shape
     shape_slot: Int  # or -1 if the shape can't be specialised
+    general_cycles: Int  # what going without its own kernel costs
     packs_a: Flag
     packs_b: Flag
     in_c: Flag  # C is its own scratch block
     keeps_sums: Flag  # the scratch block is all of mc x nb, not one band of nc
-    finishes_bands: (
-        Flag  # the epilogue takes each band while it is in cache, not the block at the end
-    )
+    finishes_bands: Flag  # the epilogue takes each band while it is in cache
     triangle: Flag
     stops_early: Flag  # once a block of booleans is all true
     transposed: Flag

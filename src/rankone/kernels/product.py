@@ -79,9 +79,17 @@ class Kernels(Struct):
     def code(self, part: Operand) -> Value:
         return self.parts.of(ADDRESS)[part]
 
+    def strips(self, rows: Operand) -> Value:
+        """The code that `strips.strips_function` writes, for strips of this height."""
+        return self.code(rows)
+
+    def whole_vectors(self, columns: Int) -> Int:
+        """Rounded up, as a tile computes them."""
+        return (columns + self.lanes - 1) & -self.lanes
+
     def items(self, depth: Int) -> Int:
         """How many items hold `depth` steps of k."""
-        return depth + self.steps - 1 >> bit_length(self.steps) - 1
+        return (depth + self.steps - 1) >> (bit_length(self.steps) - 1)
 
     def cycles(self, m: Operand, n: Operand, k: Operand) -> Int:
         """Roughly what one core needs for an m x k by k x n product."""

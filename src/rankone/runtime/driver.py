@@ -76,7 +76,8 @@ def drive(product: Product, plan: Plan, only_plan: Flag) -> Int:
     with when(product.k >= SHORTEST_DOT):
         invariant.set(settings.is_batch_invariant())
     along_k, plan.transposed = arrange(product, invariant)
-    plan.cycles = product.batch_size() * product.kernels.cycles(product.m, product.n, product.k)
+    columns = select(along_k, 1, product.kernels.whole_vectors(product.n))
+    plan.cycles = product.batch_size() * product.kernels.cycles(product.m, columns, product.k)
 
     # A gufunc's loop may be called with the GIL or without.
     thread_state, gil_state = Cursor(NULL), Variable(constant(0, I32))
@@ -117,7 +118,7 @@ def _prepare(product: Product, plan: Plan, only_plan: Flag) -> None:
     with when(plan.shape_slot >= 0):
         shapes, specialised = ShapeTable(product.kernels.shapes), plan.path >= Path.STACK
         with when(~specialised):  # the shape is earning a kernel of its own
-            shapes.spent.of(I64)[plan.shape_slot] += plan.cycles
+            shapes.spent.of(I64)[plan.shape_slot] += plan.general_cycles
         with when(specialised & (plan.stack_code == NULL)):
             with when(_specialise(plan.shape.address.number, plan.shape_slot) == FAILED):
                 leave(FAILED)
