@@ -65,9 +65,7 @@ def _running_sums(
     run = 1 if _NEGLIGIBLE * size * depth <= sum(x.size for x in operands) else depth
     steps: Graph = {}
     first_use: dict[Key, int] = {}
-    awaited: dict[Key, list[Key]] = defaultdict(
-        list
-    )  # for each chunk, the steps it should wait for
+    awaited: dict[Key, list[Key]] = defaultdict(list)  # the steps that each chunk waits for
 
     def step_key(k: int, block: tuple[int, ...]) -> Key:
         return (name, k // run, *block) if (k + 1) % run == 0 else (f"step-{name}", k, *block)

@@ -32,7 +32,8 @@ def choose(a: DType, b: DType, wanted: DTypeLike | None = None) -> Choice | None
 
 
 @cache
-def _choose(a: DType, b: DType, wanted: DType | None, _: str) -> Choice | None:
+def _choose(a: DType, b: DType, wanted: DType | None, characters: str) -> Choice | None:
+    """`characters` is only part of the cache's key."""
     a_element, b_element = element_of(a), element_of(b)
     if not a_element or not b_element:
         return None

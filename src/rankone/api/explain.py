@@ -75,11 +75,8 @@ def explain(a: ArrayLike, b: ArrayLike, *, dtype: DTypeLike | None = None) -> Ex
 def _read(product: Any, plan: Any, results: int) -> Explanation:
     recipe, m, n, k = recipes[product.table], product.m, product.n, product.k
     path, arithmetic = Path(plan.path), recipe.arithmetic
-    name, tile, blocks = (
-        path.name.lower(),
-        (plan.mr, main_tile(arithmetic, recipe.target).columns),
-        (plan.mc, n, k),
-    )
+    name, blocks = path.name.lower(), (plan.mc, n, k)
+    tile = (plan.mr, main_tile(arithmetic, recipe.target).columns)
     if path == Path.BLOCKED:
         name = "triangle" if plan.triangle else "streamed" if plan.slice < RUN else name
         blocks = (plan.mc, plan.nc, min(k, plan.kc))

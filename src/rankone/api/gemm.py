@@ -52,10 +52,8 @@ def gemm(a: ArrayLike, b: ArrayLike, c: Output, *, alpha: complex = 1, beta: com
         left, right, alpha = left[..., :0], right[..., :0, :] if right.ndim > 1 else right[:0], 0
     update = _update(left.dtype, right.dtype, output.dtype, alpha, beta, isinstance(b, Packed))
     left, right = apart_from(output, left), apart_from(output, right)
-    if (
-        native_multiply()(update.table, left, right, output, None, update.address, 0)
-        is NotImplemented
-    ):
+    done = native_multiply()(update.table, left, right, output, None, update.address, 0)
+    if done is NotImplemented:
         _check_shapes(left, right, output)
     return c
 
@@ -104,9 +102,8 @@ def _number(name: str, value: Any) -> complex:
 
 @lru_cache(maxsize=256)
 def _usual_update(a: DType, b: DType, c: DType, alpha: float, beta: float) -> Update | None:
-    return (
-        _update(a, b, c, alpha, beta, False) if a.isnative and b.isnative and c.isnative else None
-    )
+    native = a.isnative and b.isnative and c.isnative
+    return _update(a, b, c, alpha, beta, False) if native else None
 
 
 @lru_cache(maxsize=256)
@@ -125,17 +122,14 @@ def _update(a: DType, b: DType, c: DType, alpha: complex, beta: complex, packed:
         if c.kind in "biu" and number.real % 1 != 0:
             raise ValueError(f"gemm: {name}={number} is not a whole number, and c is {c}")
     if c.kind in "iu":  # they wrap like everything else
-        work, scalars = (
-            c,
-            np.array([int(x.real) % 2**64 for x in (alpha, beta)], np.uint64).astype(c),
-        )
+        work = c
+        scalars = np.array([int(x.real) % 2**64 for x in (alpha, beta)], np.uint64).astype(c)
     else:
         work = c if c.kind == "b" else np.result_type(choice.dtype, real, np.float32)
         scalars = np.array([alpha, beta], work)
     plain = alpha == 1 and beta == 0 and choice.dtype == c
-    table = (
-        choice.table if plain else _table(choice, c, work, beta != 0, not (alpha.imag or beta.imag))
-    )
+    real_scalars = not (alpha.imag or beta.imag)
+    table = choice.table if plain else _table(choice, c, work, beta != 0, real_scalars)
     return Update(table, scalars, scalars.ctypes.data)
 
 

@@ -154,10 +154,8 @@ def _search(metric: Metric, queries: Array, points: Array, k: int) -> tuple[Arra
     distances, indices = np.full((m, k), np.inf), np.empty((m, k), np.int64)
     if m == 0:
         return distances, indices
-    x, y = (
-        _Side("queries", metric, queries, _QUERY_CHUNK),
-        _Side("points", metric, points, _POINT_CHUNK),
-    )
+    x = _Side("queries", metric, queries, _QUERY_CHUNK)
+    y = _Side("points", metric, points, _POINT_CHUNK)
     centre, x_exponent, y_exponent = _frame(metric, queries, points)
     locks = np.zeros(x.chunk, np.int64)
     c = np.broadcast_to(x.offsets[:, None], (x.chunk, y.chunk))

@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 
 from rankone.codegen import disk
 from rankone.codegen.control import Function
+from rankone.codegen.lifetime import keep
 from rankone.codegen.module import Module, Observer
 from rankone.codegen.targets import Target, runnable_targets
 from rankone.codegen.types import ADDRESS, F32, F64, I32, I64
@@ -66,10 +67,7 @@ def _machine(target: Target) -> Any:
 def _engine() -> Any:
     # The engine takes ownership of its machine, so it gets one of its own.
     machine = _machine.__wrapped__(runnable_targets()["baseline"])
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    # Never freed: other threads may be in its code even while the interpreter exits.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
-    return engine
+    return keep(llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine))
 
 
 def _require_room(size: int) -> None:

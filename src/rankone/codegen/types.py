@@ -64,3 +64,4 @@ I8, I16, I32, I64 = (Type("int", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (Type("uint", bits) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (Type("float", bits) for bits in (16, 32, 64))
 ADDRESS = Type("pointer", 64)
+HUGE = 1 << 62  # above any size, stride or time, and yet far enough from overflow to add to

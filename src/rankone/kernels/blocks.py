@@ -2,6 +2,7 @@
 
 from rankone.codegen import (
     CACHE_LINE,
+    HUGE,
     I64,
     Int,
     Value,
@@ -27,6 +28,7 @@ STACK_BUFFER = 3072  # a packed B this small needs no workspace; a frame under a
 CYCLES_A_THREAD = 12_000
 _CYCLES_A_CLAIM = 100_000  # of stacked products taken at once, so the shared counter stays cool
 _CYCLES_A_LONG_TASK = 30_000_000  # about 10 ms; longer ones are cut, so a slow core holds up less
+_TASKS_A_THREAD = 4  # enough for the threads to end at about the same time
 _STRIPS_A_BAND = 8  # packed or finished at once: long enough to read A's columns by whole lines
 _MOST_DOT_ROWS = 1024  # in a block, so that Ctrl-C is seen within a fraction of a second
 _MOST_AREA = 1 << 23  # elements of a shallow C under one block of B, for the same reason
@@ -71,18 +73,17 @@ def _divide(product: Product, plan: Plan) -> None:
     plan.k_blocks = select(splits_k, groups, 1)
     plan.keeps_sums = ~plan.in_c & ((k > RUN * kernels.steps) | dots | plan.stops_early)
 
-    # The packed rows of A stay in L3, and the scratch blocks take what is left of the workspace.
+    # The packed rows of A get a quarter of L3 and of the workspace, and scratch blocks the rest.
     budget = _THREAD_WORKSPACE + _SHARED_WORKSPACE // threads
-    most_rows = minimum(kernels.l3, budget, 4 * _MOST_PACKED_A) // 4 // _run_bytes(product)
+    most_rows = minimum(kernels.l3 // 4, budget // 4, _MOST_PACKED_A) // _run_bytes(product)
     widest = maximum(1, minimum(n, _room_for_b(product) // _run_bytes(product)))
     most_rows = minimum(most_rows, _MOST_AREA // widest)
     most_rows = minimum(m, select(dots, _MOST_DOT_ROWS, maximum(most_rows, 1)))
     scratch_blocks = plan.keeps_sums.to(I64) + (groups > 1).to(I64)
     scratch_column = maximum(1, scratch_blocks * most_rows * kernels.sum_size)
     most_columns = maximum(kernels.nr, budget * 3 // 4 // scratch_column)
-    _choose_grid(
-        product, plan, batch * plan.k_blocks, ceil_div(m, most_rows), ceil_div(n, most_columns)
-    )
+    least_grid = ceil_div(m, most_rows), ceil_div(n, most_columns)
+    _choose_grid(product, plan, batch * plan.k_blocks, *least_grid)
 
     length = select(product.axes > 0, product.axis(maximum(product.axes - 1, 0)).length, 1)
     others, blocks = batch // length, plan.row_blocks * plan.column_blocks * plan.k_blocks
@@ -98,17 +99,16 @@ def _choose_grid(
 ) -> None:
     """Equal blocks, in the grid that the slowest thread gets through soonest."""
     kernels, m, n = product.kernels, product.m, product.n
-    threads = select(matrices < 4 * plan.threads, plan.threads, 1)
-    rounds = minimum(4, 1 + plan.cycles // (threads * _CYCLES_A_LONG_TASK))
+    threads = select(matrices < _TASKS_A_THREAD * plan.threads, plan.threads, 1)
+    rounds = minimum(_TASKS_A_THREAD, 1 + plan.cycles // (threads * _CYCLES_A_LONG_TASK))
     # A triangle's blocks differ in work, so there must be more of them to even out.
-    multiple = select(threads > 1, threads * select(plan.triangle, 4, rounds), 1)
-    best = Variable(1 << 62)
+    multiple = select(threads > 1, threads * select(plan.triangle, _TASKS_A_THREAD, rounds), 1)
+    best = Variable(HUGE)
     for rows in loop(least_rows, least_rows + multiple):
         columns = maximum(least_columns, round_up(rows * least_columns, multiple) // rows)
         mc = minimum(m, round_up(ceil_div(m, rows), plan.mr))
-        nb = minimum(
-            n, round_up(ceil_div(n, select(plan.path >= Path.STACK, 1, columns)), kernels.nr)
-        )
+        columns = select(plan.path >= Path.STACK, 1, columns)  # their kernels do whole rows
+        nb = minimum(n, round_up(ceil_div(n, columns), kernels.nr))
         row_blocks, column_blocks = ceil_div(m, mc), ceil_div(n, nb)
         turns = ceil_div(matrices * row_blocks * column_blocks, multiple)
         depth = minimum(product.k // plan.k_blocks, GROUP)
@@ -124,20 +124,15 @@ def _choose_grid(
 
 
 def _size_buffers(product: Product, plan: Plan) -> None:
-    kernels, mc, nb, k, run_bytes = (
-        product.kernels,
-        plan.mc,
-        plan.nb,
-        product.k,
-        _run_bytes(product),
-    )
+    kernels, mc, nb, k = product.kernels, plan.mc, plan.nb, product.k
     dots, blocked, streams = plan.path == Path.DOTS, plan.path == Path.BLOCKED, plan.slice < RUN
-    room = _room_for_b(product)
+    room, run_bytes = _room_for_b(product), _run_bytes(product)
     column_bytes = select(streams, 2 * mc * kernels.chain_size, run_bytes)
     most_columns = select(blocked, maximum(kernels.nr, room // column_bytes), nb)
     nc = round_up(ceil_div(nb, ceil_div(nb, most_columns)), kernels.nr)
 
     # A narrow B leaves room for several runs, and then each strip reads A in longer stretches.
+    # Those pass through L2 as well, so B takes only half of its room.
     runs = minimum(room // 2 // (nc * run_bytes), ceil_div(k, RUN), GROUP // RUN)
     long_rows = ~plan.packs_a & ~streams & (product.a.column == kernels.a_size) & (runs > 1)
     runs, rows = select(long_rows, runs, 1), round_up(mc, plan.mr)
@@ -164,4 +159,4 @@ def _size_buffers(product: Product, plan: Plan) -> None:
 
 
 def _lines(size: Int) -> Int:
-    return size + CACHE_LINE - 1 & -CACHE_LINE
+    return round_up(size, CACHE_LINE)

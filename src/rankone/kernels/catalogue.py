@@ -7,6 +7,7 @@ from typing import Any
 
 from rankone.codegen import Function, Target, jit
 from rankone.codegen.caches import Caches, host_caches
+from rankone.codegen.lifetime import immortal
 from rankone.kernels import stacks
 from rankone.kernels.arithmetic import Arithmetic, Complex
 from rankone.kernels.dots import dot_rows, dots_function
@@ -74,13 +75,6 @@ def arithmetics_for(
     return tuple(integer_arithmetics(a, b, result, target))
 
 
-def immortal(layout: Any) -> Any:
-    """A zeroed ctypes object that is never freed: native code may use it as Python exits."""
-    instance = layout()
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(instance))
-    return instance
-
-
 _lists, _spent = immortal(ctypes.c_void_p * SLOTS), immortal(ctypes.c_int64 * SLOTS)
 shape_table = immortal(ShapeTable.layout)
 shape_table.lists, shape_table.spent = ctypes.addressof(_lists), ctypes.addressof(_spent)
@@ -94,19 +88,16 @@ def table_for(recipe: Recipe) -> int:
     """The address of the recipe's Kernels. Nothing is compiled until a plan needs it."""
     with jit.lock:
         if recipe not in _tables:
-            swapped = replace(recipe, a=recipe.b, b=recipe.a)
-            transposable = recipe.epilogue.transposable and not (
-                recipe.b_packed or recipe.b_streamed
-            )
-            pair = {
-                each: _new_table(each) for each in ({recipe, swapped} if transposable else {recipe})
-            }
+            b_is_special = recipe.b_packed or recipe.b_streamed
+            transposable = recipe.epilogue.transposable and not b_is_special
+            swapped = replace(recipe, a=recipe.b, b=recipe.a) if transposable else recipe
+            tables = {each: _new_table(each) for each in {recipe, swapped}}
+            addresses = {each: ctypes.addressof(table) for each, table in tables.items()}
             if transposable:
-                pair[recipe].swapped, pair[swapped].swapped = map(
-                    ctypes.addressof, (pair[swapped], pair[recipe])
-                )
-            recipes.update({ctypes.addressof(table): each for each, table in pair.items()})
-            _tables.update({each: ctypes.addressof(table) for each, table in pair.items()})
+                tables[recipe].swapped = addresses[swapped]
+                tables[swapped].swapped = addresses[recipe]
+            recipes.update({address: each for each, address in addresses.items()})
+            _tables.update(addresses)
         return _tables[recipe]
 
 

@@ -85,10 +85,8 @@ class Epilogue:
         def finish(given: Block) -> None:
             block = given.copy()
             lanes = max(1, current_target().vector_bytes // max(self.c.size, total.size))
-            side, by_rows = (
-                min(lanes, LARGEST_TRANSPOSE),
-                contiguous(block.c.column, block.d.column),
-            )
+            side = min(lanes, LARGEST_TRANSPOSE)
+            by_rows = contiguous(block.c.column, block.d.column)
             done = select(~by_rows & contiguous(block.c.row, block.d.row), block.rows & -side, 0)
             with when(done > 0):
                 store_by_columns(block, done, side)

@@ -88,7 +88,7 @@ class Words(Narrow):
 
 
 @dataclass(frozen=True)
-class Halves(Arithmetic):
+class SplitWords(Arithmetic):
     """Any 64-bit product from two 32-bit multiplications: low·low + (low·high + high·low)·2^32."""
 
     chains = 2
@@ -182,7 +182,7 @@ class AnyOfBits(Bits, AnyOfBytes):
 
 
 def full_range(total: Element) -> Arithmetic:
-    return Halves(total) if total == INT64 else Arithmetic(total)
+    return SplitWords(total) if total == INT64 else Arithmetic(total)
 
 
 def magnitude_bits(source: Element, result: Element) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rankone.codegen import (
+    HUGE,
     NULL,
     Flag,
     Int,
@@ -37,7 +38,7 @@ from rankone.kernels.strips import Sweep
 
 # Under 1 ms, which page faults, subnormals or an epilogue can make hundreds of times longer.
 CYCLES_A_POLL = 2_000_000
-_EVERY_COLUMN = 1 << 61  # the reach of a product that isn't a triangle
+_EVERY_COLUMN = HUGE  # the reach of a product that isn't a triangle
 
 
 class Job(Struct):
@@ -158,14 +159,8 @@ def _multiply_block(job: Job, worker: Worker, piece: Product, reach: Int) -> Non
         )
         spare = Matrix.local(data=worker.spare_sums, row=plan.sums_row, column=size)
         for start in loop(0, maximum(piece.k, 1), GROUP):
-            _sum_group(
-                job,
-                worker,
-                piece,
-                reach,
-                start,
-                Matrix(select(start == 0, sums.address, spare.address)),
-            )
+            into = Matrix(select(start == 0, sums.address, spare.address))
+            _sum_group(job, worker, piece, reach, start, into)
             with when(_stopped(job)):
                 leave()
             with when(start > 0):
@@ -178,7 +173,11 @@ def _multiply_block(job: Job, worker: Worker, piece: Product, reach: Int) -> Non
 def _sum_group(
     job: Job, worker: Worker, piece: Product, reach: Int, start: Int, sums: Matrix
 ) -> None:
-    """Set `sums` to the sum over the group of k that begins at `start`."""
+    """Set `sums` to the sum over the group of k that begins at `start`.
+
+    These are BLIS's three outer loops, with A and B in each other's places since C is row-major.
+    The two around the tile are in `strips`.
+    """
     plan, kernels, m, n = job.plan, piece.kernels, piece.m, piece.n
     stop = minimum(start + GROUP, piece.k)
     with when(plan.path == Path.DOTS):
@@ -194,16 +193,17 @@ def _sum_group(
         _checkpoint(job, worker, kernels.cycles(m, 1, stop - start))
         leave()
 
-    item, in_one_band = kernels.item_size, ~plan.in_c & ~plan.keeps_sums
-    for p, depth in _blocks_of_k(plan, piece, start, stop, sums):
+    in_one_band = ~plan.in_c & ~plan.keeps_sums
+    for p, depth in _blocks_of_k(plan, piece, start, stop, sums):  # kc steps: A's block is in L3
         items = kernels.items(depth)
-        for j in loop(0, minimum(n, reach + m - 1), plan.nc):
+        for j in loop(0, minimum(n, reach + m - 1), plan.nc):  # nc columns: B's block is in L2
             columns = minimum(plan.nc, n - j)
             sweep = _start_sweep(piece, plan, worker, piece.b.corner(p, j), depth, columns)
-            for i in loop(0, m, plan.band):
+            for i in loop(0, m, plan.band):  # some strips of mr rows, each in L1 in its turn
                 rows, a = minimum(plan.band, m - i), piece.a.corner(i, p)
                 _read_a(sweep, a, plan.mr)
                 with when(plan.packs_a):
+                    item = kernels.item_size
                     packed = worker.packed_a + select(plan.nb > plan.nc, i * items * item, 0)
                     with when(j == 0):  # on first use, so that it is still in cache for that use
                         call_through(kernels.code(Part.PACK_A), a.transposed(), depth, rows, packed)

@@ -1,6 +1,7 @@
 """Passes over one matrix, before a product or after it."""
 
 from rankone.codegen import (
+    HUGE,
     I64,
     Function,
     Int,
@@ -41,10 +42,9 @@ def magnitude_function(source: Element, total: Element) -> Function:
                 # Bit b + 1 of this is set where bits b and b + 1 differ, as none do above the top.
                 seen[count].set(seen[count] | x ^ x + x)
             unsigned = Type("uint", total.scalar.bits)
-            with when(
-                any_lane((seen[lanes] | seen[1]).to(unsigned) >> (most_bits + 1).to(unsigned) != 0)
-            ):
-                leave(1 << 62)
+            excess = (seen[lanes] | seen[1]).to(unsigned) >> (most_bits + 1).to(unsigned)
+            with when(any_lane(excess != 0)):
+                leave(HUGE)
         merged = seen[1].get()
         for lane in range(lanes):
             merged |= seen[lanes].lane(lane)

@@ -1,7 +1,17 @@
 """The first half of planning: the path, the tile's height, and what is packed and prefetched."""
 
-from rankone.codegen import CACHE_LINE, I64, NULL, Value, Variable, maximum, minimum, select, when
-from rankone.codegen.values import bit_length
+from rankone.codegen import (
+    CACHE_LINE,
+    I64,
+    NULL,
+    Value,
+    Variable,
+    bit_length,
+    maximum,
+    minimum,
+    select,
+    when,
+)
 from rankone.kernels.arithmetic import RUN
 from rankone.kernels.plan import FIRST_LOOK, Path, Plan
 from rankone.kernels.product import Kernels, Product
@@ -28,9 +38,10 @@ def choose_path(product: Product, plan: Plan, along_k: Value) -> None:
             product.table = product.kernels.streamed
     kernels, m, n, k, a, b = product.kernels, product.m, product.n, product.k, product.a, product.b
     depth = minimum(k, RUN)
-    few_rows = m <= 2 * kernels.mr
+    few_rows = m <= 2 * kernels.mr  # two strips: packing B would read it as often as they do
 
-    # A copy pays when many tiles would each drag a scattered operand through the cache.
+    # A copy pays when many tiles would each drag a scattered operand through the cache. One
+    # that spans up to twice L1 is near enough. Copying A is repaid from about four tiles across.
     readable_b = kernels.b_packed | kernels.b_in_place & (b.column == kernels.b_size)
     compact_b = depth * abs(b.row) <= 2 * kernels.l1
     packs_b = ~readable_b | ~(kernels.b_packed | few_rows | compact_b)
@@ -47,7 +58,7 @@ def choose_path(product: Product, plan: Plan, along_k: Value) -> None:
     direct = ~packs_a & b_is_one_block & in_c & ~triangle & (k <= RUN) & ~kernels.b_packed
 
     mr = Variable(kernels.mr)
-    with when(~packs_a & (k <= _SHALLOW) & (n >= 8 * kernels.nr)):
+    with when(~packs_a & (k <= _SHALLOW) & (n >= 8 * kernels.nr)):  # long enough for a stream
         mr.set(1)
     with when(~packs_a & (n <= kernels.nr + kernels.lanes)):
         mr.set(kernels.heights[kernels.whole_vectors(n) >> (bit_length(kernels.lanes) - 1)])

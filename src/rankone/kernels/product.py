@@ -13,10 +13,10 @@ from rankone.codegen import (
     Struct,
     Value,
     Variable,
+    bit_length,
     loop,
     minimum,
 )
-from rankone.codegen.values import bit_length
 from rankone.kernels.arithmetic import RUN
 from rankone.kernels.matrix import Matrix
 from rankone.kernels.tile import MOST_ROWS

@@ -18,6 +18,7 @@ from rankone.codegen import (
     Variable,
     any_lane,
     atomics,
+    bit_length,
     current_target,
     function,
     leave,
@@ -28,7 +29,6 @@ from rankone.codegen import (
     when,
 )
 from rankone.codegen.machine import pause
-from rankone.codegen.values import bit_length
 from rankone.kernels.activations import half_to_the
 from rankone.kernels.elements import Element
 from rankone.kernels.epilogue import Block, Epilogue

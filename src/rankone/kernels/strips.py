@@ -22,9 +22,11 @@ from rankone.codegen import (
     first_lanes,
     function,
     loop,
+    maximum,
     minimum,
     otherwise,
     repeat,
+    round_up,
     select,
     when,
 )
@@ -94,7 +96,7 @@ def strips_function(arithmetic: Arithmetic, b_source: Element | None, rows: int)
     def strips(given: Sweep, count: Int) -> None:
         sweep, lanes = given.copy(), arithmetic.lanes(current_target())
         for _ in loop(count):
-            columns = minimum(sweep.columns, sweep.reach + rows + lanes - 2 & -lanes)
+            columns = minimum(sweep.columns, round_up(maximum(sweep.reach + rows - 1, 0), lanes))
             _multiply_strip(arithmetic, b_source, rows, sweep, columns)
             sweep.a += sweep.a_strip
             sweep.c += rows * sweep.c_row

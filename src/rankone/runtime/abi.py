@@ -29,6 +29,7 @@ from rankone.codegen import (
     stack,
     symbol,
 )
+from rankone.codegen.lifetime import keep
 
 SWAPPED = ord(">")
 C_OR_F_CONTIGUOUS, WRITEABLE = 0x3, 0x400
@@ -169,8 +170,7 @@ class CFunction:
 
 def python_object(name: str, value: object) -> Callable[[], Pointer]:
     """Lets generated code refer to an object, which then lives for ever."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-    jit.define_symbol(f"rankone_{name}", id(value))
+    jit.define_symbol(f"rankone_{name}", id(keep(value)))
     return lambda: symbol(f"rankone_{name}")
 
 
@@ -270,14 +270,10 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def _keep(*values: object) -> None:
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(values))
-
-
 def new_builtin(name: str, code: int, self: int | None, doc: str = "") -> Any:
     """`rankone.name`, from code that takes (self, arguments, count, keyword names)."""
     definition = _MethodDefinition(name.encode(), code, _FASTCALL_WITH_KEYWORDS, doc.encode())
-    _keep(definition)
+    keep(definition)
     pointer, thing = ctypes.c_void_p, ctypes.py_object
     make = python_function("PyCFunction_NewEx", thing, pointer, pointer, thing)
     return make(ctypes.addressof(definition), self, "rankone")
@@ -295,7 +291,7 @@ def clone_matmul(loops: dict[int, int]) -> np.ufunc:
     table = ctypes.c_void_p * len(numbers)
     theirs = table.from_address(original.loops)
     code = table(*(loops.get(number, loop) for number, loop in zip(numbers, theirs, strict=True)))
-    _keep(code)
+    keep(code)
     pointer, integer = ctypes.c_void_p, ctypes.c_int
     parameters = [pointer] * 3 + [integer] * 4 + [pointer, pointer, integer, pointer]
     make = python_function(_numpy_api("_UFUNC_API", 31), ctypes.py_object, *parameters)

@@ -22,9 +22,9 @@ from rankone.codegen import (
     symbol,
     when,
 )
+from rankone.codegen.lifetime import immortal
 from rankone.codegen.machine import FloatMode
 from rankone.codegen.targets import runnable_targets
-from rankone.kernels.catalogue import immortal
 from rankone.runtime import abi
 
 FAILED = -1  # what native code returns with a Python exception set

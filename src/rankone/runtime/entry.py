@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 from rankone.codegen import (
     ADDRESS,
+    HUGE,
     I32,
     I64,
     NULL,
@@ -264,7 +265,7 @@ def _broadcast(
         place = index - rank + array.ndim.to(I64) - 2
         return _axis(array, place, place >= 0)
 
-    last_strides = [Variable(1 << 62), Variable(1 << 62)]
+    last_strides = [Variable(HUGE), Variable(HUGE)]
     for index in loop(rank):
         (a_length, _), (b_length, _) = axes = batch_axis(a, index), batch_axis(b, index)
         length = Variable(select(a_length == 1, b_length, a_length))

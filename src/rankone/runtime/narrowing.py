@@ -6,6 +6,7 @@ from rankone.codegen import (
     Int,
     Value,
     Variable,
+    bit_length,
     call_through,
     constant,
     leave,
@@ -14,7 +15,6 @@ from rankone.codegen import (
     repeat,
     when,
 )
-from rankone.codegen.values import bit_length
 from rankone.kernels.plan import Plan
 from rankone.kernels.product import Kernels, Part, Product
 from rankone.runtime.bridge import FAILED, Deferred

@@ -31,8 +31,8 @@ from rankone.codegen import (
     subroutine,
     when,
 )
+from rankone.codegen.lifetime import immortal
 from rankone.codegen.machine import pause
-from rankone.kernels.catalogue import immortal
 from rankone.runtime import abi
 from rankone.runtime.bridge import Shared, load_plain
 from rankone.runtime.settings import MOST_THREADS

@@ -21,8 +21,9 @@ from rankone.codegen import (
     symbol,
     when,
 )
+from rankone.codegen.lifetime import immortal, keep
 from rankone.codegen.targets import chosen_target
-from rankone.kernels.catalogue import Recipe, arithmetics_for, immortal, table_for
+from rankone.kernels.catalogue import Recipe, arithmetics_for, table_for
 from rankone.kernels.elements import ELEMENTS, Element
 from rankone.kernels.epilogue import Epilogue
 from rankone.runtime import settings
@@ -72,7 +73,7 @@ def add_route(
     numbers = _pair(a.num, b.num)
     with jit.lock:
         if (numbers, id(wanted)) not in _known:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object((wanted, result)))
+            keep((wanted, result))
             entry = immortal(Route.layout)
             entry.__init__(numbers, id(wanted), table, id(result), _lists[numbers % _SLOTS])
             _lists[numbers % _SLOTS] = ctypes.addressof(entry)

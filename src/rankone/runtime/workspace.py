@@ -19,7 +19,7 @@ from rankone.codegen import (
     subroutine,
     when,
 )
-from rankone.kernels.catalogue import immortal
+from rankone.codegen.lifetime import immortal, keep
 from rankone.runtime.bridge import FAILED, Callback, Shared
 
 # With huge pages a packed block maps evenly onto L2. NumPy asks for them from 4 MiB up.
@@ -34,8 +34,7 @@ class Workspace(Struct):
 
 
 _first = Shared(Workspace)
-_memory: dict[int, object] = {}
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_memory))  # a daemon thread may use it as Python exits
+_memory: dict[int, object] = keep({})
 _all = [_first.python]
 
 
