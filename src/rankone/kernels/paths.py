@@ -41,10 +41,12 @@ def choose_path(product: Product, plan: Plan, along_k: Value) -> None:
     few_rows = m <= 2 * kernels.mr  # two strips: packing B would read it as often as they do
 
     # A copy pays when many tiles would each drag a scattered operand through the cache. One
-    # that spans up to twice L1 is near enough. Copying A is repaid from about four tiles across.
+    # that spans up to twice L1 is near enough, or L1 itself if each run of it is new to the cache.
+    # Copying A is repaid from about four tiles across.
     readable_b = kernels.b_packed | kernels.b_in_place & (b.column == kernels.b_size)
     compact_b = depth * abs(b.row) <= 2 * kernels.l1
-    packs_b = ~readable_b | ~(kernels.b_packed | few_rows | compact_b)
+    near_b = compact_b & ((k <= RUN) | (depth * abs(b.row) <= kernels.l1))
+    packs_b = ~readable_b | ~(kernels.b_packed | few_rows | near_b)
     streams_b = ~packs_b & ~kernels.b_packed & ~compact_b & (n > 2 * kernels.nr)
     scattered_a = (depth * abs(a.column) > 2 * kernels.l1) & (k > _SLICE)
     packs_a = ~kernels.a_in_place | scattered_a & (n > 4 * kernels.nr) & ~few_rows
