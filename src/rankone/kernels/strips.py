@@ -228,38 +228,33 @@ def _store_totals(sums: Sums, sweep: Sweep, c: Pointer, edge: Edge | None) -> No
             for v in across
         ]
 
-    def added(runs: Vectors, add_to_c: Callable[[Pointer, Value], Value]) -> Vectors:
-        totals = [(place, Variable(run)) for place, run in runs]
+    def finish(runs: Vectors, add_to_c: Callable[[Pointer, Value], Value]) -> None:
         with when(sweep.adds):
-            for place, run in totals:
-                run.set(add_to_c(place, run.get()))
+            for place, run in runs:
+                place.store(add_to_c(place, run))
+            opaque(c)  # or LLVM merges the branches, and holds both C and the sums in registers
         with otherwise():
-            for _, run in totals:
-                run.set(arithmetic.add(zero, run.get()))
-        return [(place, run.get()) for place, run in totals]
+            for place, run in runs:
+                place.store(arithmetic.add(zero, run))
 
     def add_whole(place: Pointer, run: Value) -> Value:
         return arithmetic.add(total.load(place, lanes), run)
 
+    finish(vectors(range(tile.vectors - bool(edge))), add_whole)
     if edge:
         last, columns, back = range(tile.vectors - 1, tile.vectors), edge.columns, edge.back
 
         def add_new_columns(place: Pointer, run: Value) -> Value:
             return add_whole(place, select(first_lanes(back * total.parts, run.type), zero, run))
 
-        def add_first_columns(place: Pointer, run: Value) -> Value:
-            return arithmetic.add(total.load_first(place, columns, lanes), run)
-
         with when(columns + back == lanes):
-            for place, value in added(vectors(last, back), add_new_columns):
-                place.store(value)
+            finish(vectors(last, back), add_new_columns)
         with otherwise():
-            ends = added(vectors(last), add_first_columns)
-            store_first(
-                columns * total.parts, [(place, keep_lanes(value)) for place, value in ends]
-            )
-    for place, value in added(vectors(range(tile.vectors - bool(edge))), add_whole):
-        place.store(value)
+            ends = [(place, Variable(arithmetic.add(zero, run))) for place, run in vectors(last)]
+            with when(sweep.adds):
+                for place, end in ends:
+                    end.set(arithmetic.add(total.load_first(place, columns, lanes), end.get()))
+            store_first(columns * total.parts, [(at, keep_lanes(end.get())) for at, end in ends])
 
 
 def _padded(vector: Value, present: Int) -> Value:
