@@ -84,8 +84,6 @@ def _choose_prefetches(product: Product, plan: Plan) -> None:
     by_rows, packed_step = abs(a.row) > abs(a.column), plan.mr * kernels.item_size
     next_strip = plan.mr * a.row * select(by_rows, 1, _STRIPS_LEAD)
     b_in_place = select(plan.slice < RUN, 0, _UNPACKED_LEAD * kernels.steps * b.row)
-    # Packed weights lie panel by panel, so what follows a run is the next panel's, far away.
-    b_in_place = select(kernels.b_packed, kernels.nr * b.column, b_in_place)
     plan.ahead.update(
         a=select(plan.packs_a, minimum(product.k, RUN) * packed_step, next_strip),
         a_turn=select(plan.packs_a, packed_step, select(by_rows, a.row, 0)),
