@@ -174,6 +174,10 @@ class Layer(Epilogue):
     def d(self) -> Element | None:
         return self.bias
 
+    def widths(self, lanes: int) -> tuple[int, ...]:
+        # An activation is one long chain, so it takes two vectors to keep a core busy.
+        return 2 * lanes, *super().widths(lanes)
+
     def apply(self, sums: Value, total: Element, site: Site) -> Value:
         if self.bias:
             sums += convert(self.bias.load(site.d, site.count), self.bias, total)

@@ -59,7 +59,7 @@ def dots_function(arithmetic: Arithmetic, a_source: Element, given_x: Element) -
     x_source = arithmetic.item if converts else given_x
 
     def copy_x(job: Dots) -> None:
-        for p, count in vector_steps(job.depth, lanes, job.x.row == given_x.size):
+        for p, count in vector_steps(job.depth, lanes, contiguous=job.x.row == given_x.size):
             elements = given_x.load(job.x.element(p, 0), count)
             place = job.buffer + p * x_source.size
             place.store(arithmetic.admit(elements, given_x) if converts else elements)

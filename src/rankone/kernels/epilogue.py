@@ -58,6 +58,11 @@ class Epilogue:
     def d(self) -> Element | None:
         return None
 
+    def widths(self, lanes: int) -> tuple[int, ...]:
+        """How many elements of a row are taken at once: as far as the first goes, and so on."""
+        halves = lanes > 1 and current_target().vector_bytes > 16  # the narrowest register
+        return (lanes, lanes // 2) if halves else (lanes,)
+
     def apply(self, sums: Value, total: Element, site: Site) -> Value:
         """The elements of C for these sums."""
         return convert(sums, total, self.c)
@@ -93,7 +98,7 @@ class Epilogue:
             for i in loop(done, block.rows):
                 # Rows above a triangle's diagonal end before the block begins.
                 columns = maximum(minimum(block.columns, block.reach + i), 0)
-                for j, count in vector_steps(columns, lanes, by_rows):
+                for j, count in vector_steps(columns, *self.widths(lanes), contiguous=by_rows):
                     store(block, i, j, block.sums.element(i, 0) + j * total.size, count)
 
         return finish

@@ -27,14 +27,16 @@ class Matrix(Struct):
 
 
 def vector_steps(
-    count: Int, lanes: int, contiguous: Value | None = None
+    count: Int, *widths: int, contiguous: Value | None = None
 ) -> Iterator[tuple[Int, int]]:
-    """Cover `count` elements as (index, width): whole vectors if contiguous, then one at a time."""
-    whole = count & -lanes
-    end = whole if contiguous is None else select(contiguous, whole, 0)
-    for index in loop(0, end, lanes):
-        yield index, lanes
-    for index in loop(end, count):
+    """Cover `count` elements as (index, width): each width in turn if contiguous, then singly."""
+    start: Operand = 0
+    for width in dict.fromkeys(widths):
+        end = count & -width if contiguous is None else select(contiguous, count & -width, 0)
+        for index in loop(start, end, width):
+            yield index, width
+        start = end
+    for index in loop(start, count):
         yield index, 1
 
 

@@ -37,7 +37,7 @@ def magnitude_function(source: Element, total: Element) -> Function:
         lanes = 2 * current_target().vector_bytes // total.size
         seen = {count: Variable(total.fill(0, count)) for count in (lanes, 1)}
         for i in loop(outer):
-            for j, count in vector_steps(inner, lanes, matrix.column == source.size):
+            for j, count in vector_steps(inner, lanes, contiguous=matrix.column == source.size):
                 x = convert(source.load(matrix.element(i, j), count), source, total)
                 # Bit b + 1 of this is set where bits b and b + 1 differ, as none do above the top.
                 seen[count].set(seen[count] | x ^ x + x)
