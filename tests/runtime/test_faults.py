@@ -221,6 +221,16 @@ def test_a_first_compile_under_a_memory_cap(tmp_path):
     assert run_python(source, RANKONE_CACHE_DIR=tmp_path) == "refused True"
 
 
+def test_a_tiny_product_that_converts_earns_a_kernel_too():
+    a, b = np.arange(35, dtype="i1").reshape(5, 7), np.arange(-40, 37, dtype="i1").reshape(11, 7).T
+    catalogue._spent[:] = [0] * len(catalogue._spent)
+    assert rankone.explain(a, b).path == "blocked"
+    for _ in range(30_000):
+        c = rankone.matmul(a, b)
+    assert rankone.explain(a, b).path == "stack"
+    np.testing.assert_array_equal(c, a @ b, strict=True)
+
+
 def test_specialised_kernels_are_earned_and_bounded(monkeypatch):
     a, b = np.ones((20000, 5, 2)), np.ones((20000, 2, 9))
     catalogue._spent[:] = [0] * len(catalogue._spent)

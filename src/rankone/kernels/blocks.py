@@ -39,11 +39,8 @@ _LARGEST_SPLIT_C = 256 * 256  # a larger C has enough blocks for every thread wi
 def is_one_call(product: Product, plan: Plan) -> Value:
     """Whether the product is so small that nothing here is worth working out."""
     small = (plan.cycles < 2 * CYCLES_A_THREAD) & (product.axes == 0)
-    return (
-        small
-        & (plan.path == Path.DIRECT)
-        & ~(plan.packs_b & (product.packed_b_size() > STACK_BUFFER))
-    )
+    needs_workspace = plan.packs_b & (product.packed_b_size() > STACK_BUFFER)
+    return small & ((plan.path == Path.DIRECT) | (plan.path >= Path.STACK)) & ~needs_workspace
 
 
 def choose_blocks(product: Product, plan: Plan, most_threads: Int) -> None:

@@ -122,7 +122,7 @@ def run_task(job: Job, worker: Worker, task: Int) -> None:
     with when(reach + piece.m <= 1):  # wholly above the diagonal
         leave()
     with when(plan.path == Path.STACK):
-        call_through(plan.stack_code, count, piece.a.data, piece.b.data, piece.c.data)
+        run_own_kernel(piece, plan, count)
     with otherwise():
         with when(plan.k_blocks > 1):
             _sum_group(job, worker, piece, reach, group * GROUP, job.partial(group).corner(i, j))
@@ -134,6 +134,11 @@ def run_task(job: Job, worker: Worker, task: Int) -> None:
                 _multiply_block(job, worker, piece, reach)
             piece.move(last, 1)
     _checkpoint(job, worker, count * piece.kernels.cycles(piece.m, piece.n, minimum(piece.k, RUN)))
+
+
+def run_own_kernel(piece: Product, plan: Plan, count: Operand) -> None:
+    """What `stacks.stack_function` wrote for this shape, on `count` matrices or rows."""
+    call_through(plan.stack_code, count, piece.a.data, piece.b.data, piece.c.data)
 
 
 @function
@@ -150,7 +155,7 @@ def _multiply_block(job: Job, worker: Worker, piece: Product, reach: Int) -> Non
     """One block of C, through all of k."""
     plan, size = job.plan, piece.kernels.sum_size
     with when(plan.path == Path.TALL):
-        call_through(plan.stack_code, piece.m, piece.a.data, piece.b.data, piece.c.data)
+        run_own_kernel(piece, plan, piece.m)
     with otherwise():
         sums = Matrix.local(
             data=select(plan.in_c, piece.c.data, worker.sums),

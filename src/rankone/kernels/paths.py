@@ -7,14 +7,13 @@ from rankone.codegen import (
     Value,
     Variable,
     bit_length,
-    maximum,
     minimum,
     select,
     when,
 )
 from rankone.kernels.arithmetic import RUN
 from rankone.kernels.plan import FIRST_LOOK, Path, Plan
-from rankone.kernels.product import Kernels, Product
+from rankone.kernels.product import Axis, Kernels, Product
 from rankone.kernels.shapes import CYCLES_TO_EARN, ShapeTable
 
 _SLICE = 8  # rows of a streamed B read side by side; from memory, 16 lose the hardware's prefetcher
@@ -28,7 +27,7 @@ _SHALLOW_LEAD = 1024  # bytes of C; a shallow tile is over before its own lines 
 # Shapes that can have their own kernel: beyond these, the general tile is as fast.
 _STACK_SIDE, _STACK_DEPTH, _STACK_VOLUME, _TALL_AREA, _SHORTEST_STACK = 16, 32, 2048, 64, 16
 # Cycles that the general kernel spends on each such matrix, and on each of its rows, besides FMAs.
-_DIRECT_START, _BLOCKED_START, _ROW_CYCLES = 40, 250, 8
+_DIRECT_START, _BLOCKED_START, _PLANNED_START, _ROW_CYCLES = 40, 250, 1000, 8
 
 
 def choose_path(product: Product, plan: Plan, along_k: Value) -> None:
@@ -93,12 +92,15 @@ def _choose_prefetches(product: Product, plan: Plan) -> None:
 
 
 def _consider_specialising(product: Product, plan: Plan) -> None:
+    """A stack or a tall matrix may have its own kernel. So may one tiny blocked product."""
     kernels, m, n, k = product.kernels, product.m, product.n, product.k
     plan.update(shape_slot=-1)
     thin = (kernels.shapes != NULL) & (n <= _STACK_SIDE) & (k <= _STACK_DEPTH) & (k > 0)
-    with when(thin & ((product.axes > 0) | (m > _STACK_SIDE))):
-        tall = m > _STACK_SIDE
-        last = product.axis(maximum(product.axes - 1, 0))
+    tall, alone, blocked = m > _STACK_SIDE, product.axes == 0, plan.path == Path.BLOCKED
+    with when(thin & (tall | ~alone | blocked)):
+        last = Axis.local(length=_SHORTEST_STACK, a=1, b=1, c=1)  # alone, no stride is ever taken
+        with when(~alone):
+            last.assign(product.axis(product.axes - 1))
         stacked = (m * n * k <= _STACK_VOLUME) & (last.length >= _SHORTEST_STACK)
         with when(select(tall, n * k <= _TALL_AREA, stacked)):
             a, b, c, table = product.a, product.b, product.c, ShapeTable(kernels.shapes)
@@ -119,7 +121,7 @@ def _consider_specialising(product: Product, plan: Plan) -> None:
             )
             slot = plan.shape.slot()
             plan.update(shape_slot=slot, stack_code=table.find(plan.shape, slot))
-            start = select(plan.path == Path.DIRECT, _DIRECT_START, _BLOCKED_START)
+            start = select(blocked, select(alone, _PLANNED_START, _BLOCKED_START), _DIRECT_START)
             plan.general_cycles = plan.cycles + product.batch_size() * (start + m * _ROW_CYCLES)
             spent = table.spent.of(I64)[slot] + plan.general_cycles
             earned = (spent >= CYCLES_TO_EARN) & (table.room > 0)
