@@ -17,6 +17,7 @@ from rankone.kernels.product import Axis, Kernels, Product
 from rankone.kernels.shapes import CYCLES_TO_EARN, ShapeTable
 
 _SLICE = 8  # rows of a streamed B read side by side; from memory, 16 lose the hardware's prefetcher
+_SHORT_ROW, _LONG_SLICE = 2048, 32  # rows of under so many bytes share pages, and so its streams
 _MOST_CONVERTING_ROWS = 2  # with more, B is better converted once and for faster arithmetic
 _SHALLOW = 2  # at this depth a product is a stream of stores, which go best one row at a time
 _SMALLEST_TRIANGLE = 32  # below it, mirroring costs more than the half that it saves
@@ -71,7 +72,7 @@ def choose_path(product: Product, plan: Plan, along_k: Value) -> None:
         in_c=in_c,
         triangle=triangle,
         stops_early=kernels.saturates & ~triangle & ~along_k & (k > FIRST_LOOK),
-        slice=select(streams_b, _SLICE, RUN),
+        slice=select(streams_b, select(abs(b.row) < _SHORT_ROW, _LONG_SLICE, _SLICE), RUN),
     )
     _choose_prefetches(product, plan)
     _consider_specialising(product, plan)
