@@ -75,12 +75,13 @@ def _awkwardness(product: Product, flipped: bool) -> Int:
         m, n, a, b, c, b_size = n, m, b.transposed(), a.transposed(), c.transposed(), kernels.a_size
     multiplying = 4 * m * kernels.whole_vectors(n) * k >> kernels.log_speed
     shuffling = maximum(2, kernels.item_size // 4)
-    transposing_b = select((b.column != b_size) & (n > 1), shuffling * n * k, 0)
-    # Short rows are slow to store, unless the shape can have a kernel of its own.
-    ending_rows = select(kernels.shapes == NULL, 32 * m, 0)
+    copying = select((m > 2 * kernels.mr) & (n > 4 * kernels.nr), kernels.item_size * n * k // 8, 0)
+    packing_b = select((b.column != b_size) & (n > 1), shuffling * n * k, copying)
     scattering_c = select((c.column != kernels.c_size) & (n > 1), 4 * m * n, 0)
     striding_a = select(abs(a.column) > CACHE_LINE, m * k, 0)
-    return multiplying + transposing_b + scattering_c + striding_a + ending_rows
+    # Short rows are slow to store, unless the shape can have a kernel of its own.
+    ending_rows = select(kernels.shapes == NULL, 32 * m, 0)
+    return multiplying + packing_b + scattering_c + striding_a + ending_rows
 
 
 def _remove_axis(product: Product, index: Int) -> None:
