@@ -26,6 +26,7 @@ _MOST_PACKED_A = 4 * MIB  # some 2,000 rows, by when packing B for them takes un
 STACK_BUFFER = 3072  # a packed B this small needs no workspace; a frame under a page needs no probe
 # Handing a task to a spinning thread and taking its lines back costs a few thousand cycles.
 CYCLES_A_THREAD = 12_000
+_CYCLES_A_SHARED_LINE = 200  # to take it from a core that has written to it
 _CYCLES_A_CLAIM = 100_000  # of stacked products taken at once, so the shared counter stays cool
 _CYCLES_A_LONG_TASK = 30_000_000  # about 10 ms; longer ones are cut, so a slow core holds up less
 _TASKS_A_THREAD = 4  # enough for the threads to end at about the same time
@@ -111,8 +112,10 @@ def _choose_grid(
         depth = minimum(product.k // plan.k_blocks, GROUP)
         # Each block packs its own operands, at about a cycle an element.
         packing = depth * (select(plan.packs_a, mc, 0) + select(plan.packs_b, nb, 0))
-        time = turns * (kernels.cycles(mc, nb, depth) + packing)
-        with when(time <= best):  # a tie goes to more rows, whose lines of C are never shared
+        # Blocks side by side share a line of each row of C, and prefetch more of each other's.
+        sharing = select(column_blocks > 1, mc * (1 + plan.ahead.c // CACHE_LINE), 0)
+        time = turns * (kernels.cycles(mc, nb, depth) + packing + sharing * _CYCLES_A_SHARED_LINE)
+        with when(time <= best):
             best.set(time)
             plan.update(mc=mc, nb=nb, row_blocks=row_blocks, column_blocks=column_blocks)
     # A stack's kernel does whole matrices.

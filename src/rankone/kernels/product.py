@@ -16,6 +16,7 @@ from rankone.codegen import (
     bit_length,
     loop,
     minimum,
+    select,
 )
 from rankone.kernels.arithmetic import RUN
 from rankone.kernels.matrix import Matrix
@@ -23,7 +24,7 @@ from rankone.kernels.tile import MOST_ROWS
 
 MOST_AXES = 64  # NumPy's own limit
 
-# For estimates only. A core moves about this many bytes a cycle to or from L3.
+# For estimates only. A core moves about this many bytes a cycle in L3, and twice that in L2.
 _BYTES_A_CYCLE = 16
 _CYCLES_A_PRODUCT = 40  # calls and set-up, whatever the size
 _LONGEST_ESTIMATED_K = 1 << 24  # keeps the estimate from overflowing; it is "long" by then
@@ -95,7 +96,8 @@ class Kernels(Struct):
         """Roughly what one core needs for an m x k by k x n product."""
         k = minimum(k, _LONGEST_ESTIMATED_K)
         traffic = m * k * self.a_size + k * n * self.b_size + m * n * self.c_size
-        return (k * m * n >> self.log_speed) + traffic // _BYTES_A_CYCLE + _CYCLES_A_PRODUCT
+        moving = select(traffic <= self.l2, traffic // 2, traffic) // _BYTES_A_CYCLE
+        return (k * m * n >> self.log_speed) + moving + _CYCLES_A_PRODUCT
 
 
 class Axis(Struct):
