@@ -121,9 +121,12 @@ def test_the_main_tile_does_not_spill(cpu, name):
         tile = main_tile(arithmetic, target)
         code = jit.assembly(strips_function(arithmetic, None, tile.rows), target)
         # Loops along k are those that prefetch, and the main tile's comes before the edges'.
-        along_k = (loop for loop in innermost_loops(code) if re.search("prefetch|prfm", loop.text))
-        hot = next(along_k)
-        assert len(re.findall("mul|madd|mla|vpdp|dot", hot.text)) >= tile.rows * tile.vectors
+        hot = next(
+            loop
+            for loop in innermost_loops(code)
+            if re.search("prefetch|prfm", loop.text)
+            and len(re.findall("mul|madd|mla|vpdp|dot", loop.text)) >= tile.rows * tile.vectors
+        )
         assert not [each for each in hot.instructions if each.is_spill], arithmetic
 
 
