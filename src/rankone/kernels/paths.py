@@ -16,13 +16,14 @@ from rankone.kernels.plan import FIRST_LOOK, Path, Plan
 from rankone.kernels.product import Axis, Kernels, Product
 from rankone.kernels.shapes import CYCLES_TO_EARN, ShapeTable
 
+_PAGE = 4096
 _SLICE = 8  # rows of a streamed B read side by side; from memory, 16 lose the hardware's prefetcher
 _SHORT_ROW, _LONG_SLICE = 2048, 32  # rows of under so many bytes share pages, and so its streams
 _MOST_CONVERTING_ROWS = 2  # with more, B is better converted once and for faster arithmetic
 _SHALLOW = 2  # at this depth a product is a stream of stores, which go best one row at a time
 _SMALLEST_TRIANGLE = 32  # below it, mirroring costs more than the half that it saves
 # Steps of B prefetched ahead, at about 6 cycles each: a packed B is in L2, another maybe in memory.
-_PACKED_LEAD, _UNPACKED_LEAD = 8, 32
+_PACKED_LEAD, _UNPACKED_LEAD = 16, 32
 _STRIPS_LEAD = 3  # of a column-major A, where the next strip is mostly in the same lines
 _SHALLOW_LEAD = 1024  # bytes of C; a shallow tile is over before its own lines could come
 # Shapes that can have their own kernel: beyond these, the general tile is as fast.
@@ -49,7 +50,9 @@ def choose_path(product: Product, plan: Plan, along_k: Value) -> None:
     packs_b = ~readable_b | ~(kernels.b_packed | few_rows | near_b)
     streams_b = ~packs_b & ~kernels.b_packed & ~compact_b & (n > 2 * kernels.nr)
     scattered_a = (depth * abs(a.column) > 2 * kernels.l1) & (k > _SLICE)
-    packs_a = ~kernels.a_in_place | scattered_a & (n > 4 * kernels.nr) & ~few_rows
+    # Rows that are whole pages apart compete for the same sets of L1 and L2.
+    aliased_a = (a.row % _PAGE == 0) & (n * kernels.item_size >= _PAGE) & (k >= RUN)
+    packs_a = ~kernels.a_in_place | (scattered_a | aliased_a) & (n > 4 * kernels.nr) & ~few_rows
 
     mirrored = (a.data == b.data) & (a.row == b.column) & (a.column == b.row) & (m == n)
     c_contiguous = product.c.column == kernels.c_size
