@@ -39,9 +39,16 @@ _LARGEST_SPLIT_C = 256 * 256  # a larger C has enough blocks for every thread wi
 
 def is_one_call(product: Product, plan: Plan) -> Value:
     """Whether the product is so small that nothing here is worth working out."""
-    small = (plan.cycles < 2 * CYCLES_A_THREAD) & (product.axes == 0)
-    needs_workspace = plan.packs_b & (product.packed_b_size() > STACK_BUFFER)
-    return small & ((plan.path == Path.DIRECT) | (plan.path >= Path.STACK)) & ~needs_workspace
+    direct = (plan.path == Path.DIRECT) & ~(plan.packs_b & (product.packed_b_size() > STACK_BUFFER))
+    dots = (plan.path == Path.DOTS) & plan.in_c & ~_copies_x(product) & (product.k <= GROUP)
+    alone = (product.axes == 0) & (direct | dots | (plan.path == Path.TALL))
+    stack = (product.axes <= 1) & (plan.path == Path.STACK)
+    return (plan.cycles < 2 * CYCLES_A_THREAD) & (alone | stack)
+
+
+def _copies_x(product: Product) -> Value:
+    """Whether dots may need a buffer for their vector."""
+    return (product.b.row != product.kernels.b_size) | ~product.kernels.b_in_place
 
 
 def choose_blocks(product: Product, plan: Plan, most_threads: Int) -> None:
@@ -142,8 +149,7 @@ def _size_buffers(product: Product, plan: Plan) -> None:
     # The odd line keeps rows out of each other's cache sets.
     width = select(plan.keeps_sums | (k > GROUP), nb, nc)
     sums_row = select(dots, kernels.sum_size, _lines(width * kernels.sum_size) | CACHE_LINE)
-    copies_x = dots & ((product.b.row != kernels.b_size) | ~kernels.b_in_place)
-    x_bytes = select(copies_x, minimum(k, GROUP) * maximum(kernels.item_size, kernels.sum_size), 0)
+    x_item = select(dots & _copies_x(product), maximum(kernels.item_size, kernels.sum_size), 0)
     plan.update(
         nc=nc,
         kc=runs * RUN * kernels.steps,
@@ -151,7 +157,7 @@ def _size_buffers(product: Product, plan: Plan) -> None:
         finishes_bands=~plan.in_c & blocked & ~long_rows & ~plan.stops_early & (k <= GROUP),
         sums_row=sums_row,
         packed_a=_lines(select(plan.packs_a, select(nb > nc, rows, band) * run_bytes, 0)),
-        packed_b=_lines(select(plan.packs_b, runs * nc * run_bytes, x_bytes)),
+        packed_b=_lines(select(plan.packs_b, runs * nc * run_bytes, minimum(k, GROUP) * x_item)),
         carry=_lines(select(streams, mc * nc * kernels.chain_size, 0)),
         sums=_lines(select(plan.in_c, 0, select(plan.keeps_sums, mc, band) * sums_row)),
         spare_sums=_lines(select(k > GROUP, mc * sums_row, 0)),

@@ -122,27 +122,44 @@ def run_task(job: Job, worker: Worker, task: Int) -> None:
     with when(reach + piece.m <= 1):  # wholly above the diagonal
         leave()
     with when(plan.path == Path.STACK):
-        run_own_kernel(piece, plan, count)
+        _run_own_kernel(piece, plan, count)
     with otherwise():
         with when(plan.k_blocks > 1):
             _sum_group(job, worker, piece, reach, group * GROUP, job.partial(group).corner(i, j))
             leave()
         for _ in loop(count):
             with when(plan.path == Path.DIRECT):
-                multiply_directly(piece, plan, worker)
+                _multiply_directly(piece, plan, worker)
             with otherwise():
                 _multiply_block(job, worker, piece, reach)
             piece.move(last, 1)
     _checkpoint(job, worker, count * piece.kernels.cycles(piece.m, piece.n, minimum(piece.k, RUN)))
 
 
-def run_own_kernel(piece: Product, plan: Plan, count: Operand) -> None:
+def run_one_call(product: Product, plan: Plan, worker: Worker) -> None:
+    """A product that `blocks.is_one_call` accepts: it has no tasks or blocks."""
+    with when(plan.path == Path.DIRECT):
+        _multiply_directly(product, plan, worker)
+    with when(plan.path == Path.DOTS):
+        _multiply_dots(product, worker, as_value(0), product.k, product.c)
+    with when(plan.path >= Path.STACK):
+        count = select(plan.path == Path.TALL, product.m, product.batch_size())
+        _run_own_kernel(product, plan, count)
+
+
+def _multiply_dots(piece: Product, worker: Worker, start: Int, depth: Int, sums: Matrix) -> None:
+    a, x = piece.a.corner(0, start), piece.b.corner(start, 0)
+    dots = Dots.local(rows=piece.m, depth=depth, a=a, x=x, totals=sums, buffer=worker.packed_b)
+    call_through(piece.kernels.code(Part.DOTS), dots)
+
+
+def _run_own_kernel(piece: Product, plan: Plan, count: Operand) -> None:
     """What `stacks.stack_function` wrote for this shape, on `count` matrices or rows."""
     call_through(plan.stack_code, count, piece.a.data, piece.b.data, piece.c.data)
 
 
 @function
-def multiply_directly(piece: Product, plan: Plan, worker: Worker) -> None:
+def _multiply_directly(piece: Product, plan: Plan, worker: Worker) -> None:
     """One run, with no blocks: A is read where it lies."""
     sweep = _start_sweep(piece, plan, worker, piece.b, piece.k, piece.n)
     _read_a(sweep, piece.a, plan.mr)
@@ -155,7 +172,7 @@ def _multiply_block(job: Job, worker: Worker, piece: Product, reach: Int) -> Non
     """One block of C, through all of k."""
     plan, size = job.plan, piece.kernels.sum_size
     with when(plan.path == Path.TALL):
-        run_own_kernel(piece, plan, piece.m)
+        _run_own_kernel(piece, plan, piece.m)
     with otherwise():
         sums = Matrix.local(
             data=select(plan.in_c, piece.c.data, worker.sums),
@@ -186,15 +203,7 @@ def _sum_group(
     plan, kernels, m, n = job.plan, piece.kernels, piece.m, piece.n
     stop = minimum(start + GROUP, piece.k)
     with when(plan.path == Path.DOTS):
-        dots = Dots.local(
-            rows=m,
-            depth=stop - start,
-            a=piece.a.corner(0, start),
-            x=piece.b.corner(start, 0),
-            totals=sums,
-            buffer=worker.packed_b,
-        )
-        call_through(kernels.code(Part.DOTS), dots)
+        _multiply_dots(piece, worker, start, stop - start, sums)
         _checkpoint(job, worker, kernels.cycles(m, 1, stop - start))
         leave()
 

@@ -27,9 +27,9 @@ _PACKED_LEAD, _UNPACKED_LEAD = 16, 32
 _STRIPS_LEAD = 3  # of a column-major A, where the next strip is mostly in the same lines
 _SHALLOW_LEAD = 1024  # bytes of C; a shallow tile is over before its own lines could come
 # Shapes that can have their own kernel: beyond these, the general tile is as fast.
-_STACK_SIDE, _STACK_DEPTH, _STACK_VOLUME, _TALL_AREA, _SHORTEST_STACK = 16, 32, 2048, 64, 16
-# Cycles that the general kernel spends on each such matrix, and on each of its rows, besides FMAs.
-_DIRECT_START, _BLOCKED_START, _PLANNED_START, _ROW_CYCLES = 40, 250, 1000, 8
+_STACK_SIDE, _STACK_DEPTH, _STACK_VOLUME, _TALL_AREA = 16, 32, 2048, 64
+# Cycles that the general way spends besides FMAs: on a call, on each matrix and on each row.
+_PLANNING, _DIRECT_START, _BLOCKED_START, _ROW_CYCLES = 600, 40, 250, 8
 
 
 def choose_path(product: Product, plan: Plan, along_k: Value) -> None:
@@ -102,11 +102,10 @@ def _consider_specialising(product: Product, plan: Plan) -> None:
     thin = (kernels.shapes != NULL) & (n <= _STACK_SIDE) & (k <= _STACK_DEPTH) & (k > 0)
     tall, alone, blocked = m > _STACK_SIDE, product.axes == 0, plan.path == Path.BLOCKED
     with when(thin & (tall | ~alone | blocked)):
-        last = Axis.local(length=_SHORTEST_STACK, a=1, b=1, c=1)  # alone, no stride is ever taken
+        last = Axis.local(a=1, b=1, c=1)  # alone, no stride is ever taken
         with when(~alone):
             last.assign(product.axis(product.axes - 1))
-        stacked = (m * n * k <= _STACK_VOLUME) & (last.length >= _SHORTEST_STACK)
-        with when(select(tall, n * k <= _TALL_AREA, stacked)):
+        with when(select(tall, n * k <= _TALL_AREA, m * n * k <= _STACK_VOLUME)):
             a, b, c, table = product.a, product.b, product.c, ShapeTable(kernels.shapes)
             plan.shape.update(
                 table=product.table.number,
@@ -125,8 +124,8 @@ def _consider_specialising(product: Product, plan: Plan) -> None:
             )
             slot = plan.shape.slot()
             plan.update(shape_slot=slot, stack_code=table.find(plan.shape, slot))
-            start = select(blocked, select(alone, _PLANNED_START, _BLOCKED_START), _DIRECT_START)
-            plan.general_cycles = plan.cycles + product.batch_size() * (start + m * _ROW_CYCLES)
+            each = select(blocked, _BLOCKED_START, _DIRECT_START) + m * _ROW_CYCLES
+            plan.general_cycles = plan.cycles + _PLANNING + product.batch_size() * each
             spent = table.spent.of(I64)[slot] + plan.general_cycles
             earned = (spent >= CYCLES_TO_EARN) & (table.room > 0)
             with when((plan.stack_code != NULL) | earned):

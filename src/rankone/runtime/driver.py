@@ -19,7 +19,6 @@ from rankone.codegen import (
     function,
     leave,
     minimum,
-    otherwise,
     repeat,
     select,
     stack,
@@ -35,8 +34,7 @@ from rankone.kernels.loops import (
     Worker,
     add_partial_sums,
     mirror_task,
-    multiply_directly,
-    run_own_kernel,
+    run_one_call,
     run_task,
 )
 from rankone.kernels.passes import MIRROR_BAND
@@ -107,11 +105,8 @@ def _plan_and_run(product: Product, plan: Plan, along_k: Flag, only_plan: Flag) 
     plan.update(mc=product.m, threads=1, tasks=1, k_blocks=1)
     _prepare(product, plan, only_plan)
     mode = FloatMode()
-    with when(plan.path == Path.DIRECT):
-        worker = Worker.local(packed_b=stack(STACK_BUFFER), b_held=NULL, b_held_size=0)
-        multiply_directly(product, plan, worker)
-    with otherwise():
-        run_own_kernel(product, plan, select(plan.path == Path.TALL, product.m, 1))
+    worker = Worker.local(packed_b=stack(STACK_BUFFER), b_held=NULL, b_held_size=0)
+    run_one_call(product, plan, worker)
     return mode.restore()
 
 
