@@ -11,6 +11,7 @@ from support import LAYOUTS, assert_same_bits, draw, expected_product, laid_out,
 
 import rankone
 from rankone.codegen.targets import runnable_targets
+from rankone.kernels import catalogue
 
 FLOATS = ["float32", "float64", "complex64", "complex128"]
 THREADS = (1, 2, 3, 7)
@@ -120,15 +121,16 @@ def test_stacks_have_the_same_bits_before_and_after_they_are_specialised(
     for index, (m, k, n) in enumerate([(2, 2, 2), (3, 3, 3), (4, 4, 1), (7, 5, 6), (11, 12, 13)]):
         a, b = draw(rng, (5000, m, k), dtype), draw(rng, (5000, k, n), dtype)
         a, b = laid_out(a, LAYOUTS[index % 2]), laid_out(b, LAYOUTS[index // 2])
-        eager_stacks()
-        assert (rankone.explain(a, b).path, rankone.explain(a[:9], b[:9]).path != "stack") == (
-            "stack",
-            True,
-        )
         expected = expected_product(a[:300], b[:300])
-        assert_same_bits(rankone.matmul(a[:9], b[:9]), expected[:9])
+        catalogue.shape_table.room = 0
+        assert rankone.explain(a[0], b[0]).path != "stack"
+        first, last = rankone.matmul(a[0], b[0]), rankone.matmul(a[-1], b[-1])
+        catalogue.shape_table.room = 1
+        eager_stacks()
+        assert rankone.explain(a, b).path == "stack"
+        assert_same_bits(first, expected[0])
         assert_same_bits(rankone.matmul(a, b)[:300], expected)
-        assert_same_bits(rankone.matmul(a, b)[-9:], rankone.matmul(a[-9:], b[-9:]))
+        assert_same_bits(rankone.matmul(a, b)[-1], last)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
