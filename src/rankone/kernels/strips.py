@@ -8,6 +8,7 @@ from typing import TypeAlias
 from rankone.codegen import (
     CACHE_LINE,
     I64,
+    U64,
     Cursor,
     Flag,
     Function,
@@ -38,6 +39,8 @@ from rankone.kernels.tile import Panel, Sums, Tile, main_tile, multiply_run, row
 Vectors: TypeAlias = list[tuple[Pointer, Value]]
 
 _UNROLL = 4  # keeps the loop within the FMAs' time on a core that issues four instructions a cycle
+# In a long run B evicts C's lines from L1, so they are asked for again this far from its end.
+_LAST_CALL = 32
 _WIDEST = 8  # vectors: two FMA units of latency four need no more chains than this
 
 
@@ -154,7 +157,7 @@ def _multiply_tile(
 ) -> None:
     target, lanes = current_target(), tile.lanes
     main = main_tile(arithmetic, target)
-    b_stored = b_source or arithmetic.item
+    b_stored, c_bytes = b_source or arithmetic.item, tile.columns * arithmetic.total.size
     row_offsets = _multiples(sweep.a_row, tile.rows)
     panel_offsets = _multiples(sweep.b_panel, -(-tile.vectors // main.vectors))
     within = [v % main.vectors * lanes * b_stored.size for v in range(tile.vectors)]
@@ -175,23 +178,34 @@ def _multiply_tile(
         items = arithmetic.admit(vector, b_source) if b_source else vector
         return items if present is None else _padded(items, present * arithmetic.item.parts)
 
-    def steps() -> Iterator[None]:
+    def prefetch_c(start: Pointer, size: int) -> None:
+        for r in range(tile.rows):
+            for offset in range(0, size, CACHE_LINE):
+                (start + r * sweep.c_row + offset).prefetch()
+
+    def steps() -> Iterator[object]:
         # Anywhere else, LLVM overlaps the unrolled steps and runs out of registers.
         fused = target.is_x86 and target.fma and type(arithmetic) in (Arithmetic, Complex)
         unrolled = fused and arithmetic.item.scalar.is_float and tile == main and not edge
-        for index, _ in enumerate(loop(sweep.depth, unroll=_UNROLL if unrolled else 1)):
-            if index == 0 and tile.vectors <= main.vectors and tile.rows <= main.rows:
+        unroll, depth = _UNROLL if unrolled else 1, sweep.depth.to(U64)
+        trips = Variable(depth // unroll)
+        with repeat(lambda: trips != 0):
+            if tile.vectors <= main.vectors and tile.rows <= main.rows:
                 (a.here + a_ahead).prefetch(2)
-            yield
+            if unrolled:
+                with when(trips == _LAST_CALL // unroll):
+                    prefetch_c(opaque(c), c_bytes + 1)  # an unaligned row has one more line
+            yield from range(unroll)
+            trips.set(trips - 1)
+        if unrolled:
+            yield from loop((depth % unroll).to(I64))
 
     sums = Sums(arithmetic, tile)
     with when(sweep.resumes):
         for chain, place in _carried(sums, sweep.carry):
             chain.set(place.load(chain.type.lanes))
     with when(~sweep.suspends):
-        for r in range(tile.rows):
-            for offset in range(0, tile.columns * arithmetic.total.size, CACHE_LINE):
-                (c + sweep.ahead.c + r * sweep.c_row + offset).prefetch()
+        prefetch_c(c + sweep.ahead.c, c_bytes)
 
     a = Panel(
         sweep.a, sweep.a_step, lambda here, r: arithmetic.broadcast(here + row_offsets[r], lanes)
