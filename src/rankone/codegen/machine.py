@@ -1,10 +1,14 @@
 """Instructions that portable IR can't ask for."""
 
+from typing import TypeVar
+
 from rankone.codegen.control import when
 from rankone.codegen.memory import Cursor, Pointer, first_lanes, stack
 from rankone.codegen.module import assign, current_target, emit
 from rankone.codegen.types import I8, I16, I32, I64, U8, U16
 from rankone.codegen.values import Value, Variable, as_value, call, constant, intrinsic, select
+
+Word = TypeVar("Word", bound=Value)
 
 # NumPy's numbers for floating-point errors, and the bit of each in x86's MXCSR and Arm's FPSR.
 DIVIDE_BY_ZERO, OVERFLOW, UNDERFLOW, INVALID = 1, 2, 4, 8
@@ -30,7 +34,7 @@ def keep_lanes(value: Value) -> Value:
     return intrinsic("arithmetic.fence", value) if value.type.is_float else value
 
 
-def opaque(value: Value) -> Value:
+def opaque(value: Word) -> Word:
     """The same integer or address, with its origin hidden from LLVM. It costs no instruction.
 
     LLVM would otherwise reach each row of a tile by one more addition to a single pointer.
