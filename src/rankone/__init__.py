@@ -1,42 +1,71 @@
 """Matrix multiplication for Python, written in Python."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from rankone.api import threadpools  # noqa: F401 (registers with threadpoolctl)
-from rankone.api.gemm import gemm
-from rankone.api.matmul import matmul
-from rankone.api.packed import Packed, pack
-from rankone.runtime.settings import batch_invariant, get_num_threads, set_num_threads, threads
+from rankone.codegen import jit as _jit
+from rankone.codegen.lifetime import keep as _keep
 
-# These load on first use, which takes a fifth off the time of `import rankone`.
+__version__ = "0.1.0"
+
+
+def _fallback(*arguments: object, **keywords: object) -> object:
+    return import_module("rankone.api.matmul")._matmul(*arguments, **keywords)
+
+
+# The native entry calls `matmul`'s Python half, but another function may be the first to link it.
+_jit.define_symbol("rankone_fallback", id(_keep(_fallback)))
+
+# Each loads on first use, so that `rankone run` can leave importing NumPy to the program.
 _HOMES = {
-    "accelerate": "accelerate",
-    "dense": "dense",
-    "dot": "contract",
-    "einsum": "contract",
-    "explain": "explain",
-    "matmul_mod": "modular",
-    "max_plus": "tropical",
-    "min_plus": "tropical",
-    "nearest": "nearest",
-    "tensordot": "contract",
+    "Packed": "api.packed",
+    "accelerate": "api.accelerate",
+    "batch_invariant": "runtime.settings",
+    "dense": "api.dense",
+    "dot": "api.contract",
+    "einsum": "api.contract",
+    "explain": "api.explain",
+    "gemm": "api.gemm",
+    "get_num_threads": "runtime.settings",
+    "matmul": "api.matmul",
+    "matmul_mod": "api.modular",
+    "max_plus": "api.tropical",
+    "min_plus": "api.tropical",
+    "nearest": "api.nearest",
+    "pack": "api.packed",
+    "set_num_threads": "runtime.settings",
+    "tensordot": "api.contract",
+    "threads": "runtime.settings",
 }
 if TYPE_CHECKING:
     from rankone.api.accelerate import accelerate
     from rankone.api.contract import dot, einsum, tensordot
     from rankone.api.dense import dense
     from rankone.api.explain import explain
+    from rankone.api.gemm import gemm
+    from rankone.api.matmul import matmul
     from rankone.api.modular import matmul_mod
     from rankone.api.nearest import nearest
+    from rankone.api.packed import Packed, pack
     from rankone.api.tropical import max_plus, min_plus
+    from rankone.runtime.settings import batch_invariant, get_num_threads, set_num_threads, threads
 else:
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'rankone' has no attribute {name!r}")
-        found = globals()[name] = getattr(import_module(f"rankone.api.{_HOMES[name]}"), name)
+        # `rankone run` loads our modules when NumPy arrives, and must find none of them half run.
+        import_module("numpy")
+        found = globals()[name] = getattr(import_module(f"rankone.{_HOMES[name]}"), name)
         return found
+
+    # A signal handler or a finalizer is a bad place for an import, so load the core now if we may.
+    if "numpy" in sys.modules:
+        for _name, _home in _HOMES.items():
+            if _home in ("api.gemm", "api.matmul", "api.packed", "runtime.settings"):
+                __getattr__(_name)
 
 
 def __dir__() -> list[str]:

@@ -15,12 +15,12 @@ from support import run_python
         ("builtins.id = lambda x, id=id: id(x) - 8", "doesn't know how Python"),
     ],
 )
-def test_an_unknown_interpreter_is_refused_at_import(disguise, words):
+def test_an_unknown_interpreter_is_refused(disguise, words):
     source = f"""
         import builtins, platform, sys
         {disguise}
         try:
-            import rankone
+            from rankone import matmul
         except ImportError as error:
             print(error)
     """

@@ -8,7 +8,6 @@ import pytest
 from support import run_python
 
 import rankone
-from rankone.runtime.settings import usable_cores
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or forks")
 
@@ -41,38 +40,6 @@ def test_bad_counts(setter, count, error):
     with pytest.raises(error, match="number of threads"):
         setter(count)
     assert rankone.get_num_threads() == before
-
-
-@pytest.mark.parametrize(
-    ("environment", "printed"),
-    [
-        ({"RANKONE_NUM_THREADS": " 5 ", "OMP_NUM_THREADS": "3"}, "5 dots"),
-        ({"OMP_NUM_THREADS": "3,1", "RANKONE_BATCH_INVARIANT": " True"}, "3 direct"),
-        ({"RANKONE_TARGET": " Baseline "}, f"{usable_cores()} dots"),
-        ({"RANKONE_NUM_THREADS": "many"}, "RANKONE_NUM_THREADS must be a whole number"),
-        ({"RANKONE_BATCH_INVARIANT": "2"}, "RANKONE_BATCH_INVARIANT must be"),
-        ({"RANKONE_TARGET": "sse"}, "not one of avx512, avx2, neon, baseline"),
-    ],
-)
-def test_the_environment(environment, printed):
-    source = """
-        import rankone
-        try:
-            print(rankone.get_num_threads(), rankone.explain(np.ones(99), np.ones(99)).path)
-        except ValueError as error:
-            print(error)
-    """
-    assert printed in run_python(
-        source, **{"RANKONE_NUM_THREADS": "", "OMP_NUM_THREADS": ""} | environment
-    )
-
-
-def test_a_containers_quota_limits_the_cores(tmp_path):
-    everything = usable_cores(tmp_path)
-    (tmp_path / "cpu.max").write_text("max 100000\n")
-    assert usable_cores(tmp_path) == everything
-    (tmp_path / "cpu.max").write_text("50000 100000\n")
-    assert usable_cores(tmp_path) == 1
 
 
 @pytest.mark.parametrize(

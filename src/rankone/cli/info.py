@@ -12,7 +12,7 @@ from rankone.codegen import disk
 from rankone.codegen.caches import KIB, host_caches
 from rankone.codegen.targets import cpu_name, runnable_targets
 from rankone.runtime import routes
-from rankone.runtime.settings import usable_cores
+from rankone.runtime.cores import usable_cores
 
 _FLOATS = ("float64", "float32", "float16", "complex128", "complex64")
 _DTYPES = (*_FLOATS, "int64", "int32", "int8", "bool")

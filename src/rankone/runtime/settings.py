@@ -1,29 +1,28 @@
 """The thread count and batch invariance: for the process, and for one thread."""
 
-import math
+import ctypes
 import operator
-import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from pathlib import Path
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 
-from rankone.codegen import Flag, Int, Pointer, Struct, Value, select
-from rankone.runtime import abi
+from rankone.codegen import I64, Flag, Int, Pointer, Struct, Value, select
+from rankone.runtime import abi, environment
 from rankone.runtime.bridge import Shared
-
-MOST_THREADS = 1024
+from rankone.runtime.environment import MOST_THREADS as MOST_THREADS
 
 _own_threads, _own_invariance = abi.ThreadLocal(), abi.ThreadLocal()
 
 
 class Settings(Struct):
-    threads: Int  # 0 until the environment is read
+    threads: Pointer
     own_threads: Pointer
     own_invariance: Pointer
     batch_invariant: Flag
 
 
 _settings = Shared(Settings)
+_settings.python.threads = ctypes.addressof(environment.thread_count)
 _settings.python.own_threads = _own_threads.key
 _settings.python.own_invariance = _own_invariance.key
 
@@ -31,7 +30,7 @@ _settings.python.own_invariance = _own_invariance.key
 def thread_limit() -> Int:
     """In generated code: the most threads that the calling thread may use."""
     own = abi.thread_local(_settings.native.own_threads)
-    return select(own > 0, own, _settings.native.threads)
+    return select(own > 0, own, _settings.native.threads.of(I64).load())
 
 
 def is_batch_invariant() -> Value:
@@ -40,43 +39,12 @@ def is_batch_invariant() -> Value:
     return settings.batch_invariant | (abi.thread_local(settings.own_invariance) != 0)
 
 
+@cache
 def read_environment() -> None:
-    """Take the defaults from the environment, once."""
-    if _settings.python.threads:
-        return
-    switch = os.environ.get("RANKONE_BATCH_INVARIANT", "").strip().lower()
-    on, off = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
-    if switch not in on + off:
-        raise ValueError(f"RANKONE_BATCH_INVARIANT must be 1 or 0, not {switch!r}")
-    _settings.python.batch_invariant = switch in on
-    _settings.python.threads = _default_threads()
-
-
-def _default_threads() -> int:
-    for name in ("RANKONE_NUM_THREADS", "OMP_NUM_THREADS"):
-        text = os.environ.get(name, "").strip()
-        if text:
-            outermost = text.split(",")[0].strip()  # OpenMP lists a count for each level
-            if not outermost.isdecimal() or not 1 <= int(outermost) <= MOST_THREADS:
-                raise ValueError(
-                    f"{name} must be a whole number from 1 to {MOST_THREADS}, not {text!r}"
-                )
-            return int(outermost)
-    return min(usable_cores(), MOST_THREADS)
-
-
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores in this process's affinity mask, or its container's quota if that is less."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # no such cgroup, or "max"
-            text = " ".join((cgroup / file).read_text() for file in files)
-            quota, period = map(int, text.split())
-            if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
-    return cores
+    """Check the environment and take the defaults from it, once."""
+    environment.check()
+    environment.process_threads()
+    _settings.python.batch_invariant = environment.wants_batch_invariance()
 
 
 def _checked(count: int) -> int:
@@ -91,28 +59,33 @@ def set_num_threads(count: int) -> None:
     """Set the most threads that a product may use, for the whole process."""
     count = _checked(count)
     read_environment()
-    _settings.python.threads = count
-
-
-def process_threads() -> int:
-    """What `set_num_threads` sets, whatever this thread's own limit is."""
-    read_environment()
-    return int(_settings.python.threads)
+    environment.thread_count.value = count
 
 
 def get_num_threads() -> int:
     """The most threads that a product called from this thread may use."""
-    return _own_threads.get() or process_threads()
+    read_environment()
+    return _own_threads.get() or environment.process_threads()
+
+
+# The system's own thread, which gevent's `threading.get_ident` isn't.
+_this_thread = abi.python_function("PyThread_get_thread_ident", ctypes.c_ulong)
+_open_blocks: dict[tuple[abi.ThreadLocal, int], dict[object, int]] = {}
 
 
 @contextmanager
 def _setting(local: abi.ThreadLocal, word: int) -> Iterator[None]:
-    before = local.get()
-    local.set(word)
+    """The newest open block holds. Those of coroutines and greenlets may end in any order."""
+    owner, block = _this_thread(), object()
+    blocks = _open_blocks.setdefault((local, owner), {})
     try:
+        blocks[block] = word
+        local.set(word)
         yield
     finally:
-        local.set(before)
+        del blocks[block]
+        if _this_thread() == owner:  # a generator may be closed by another thread
+            local.set(next(reversed(blocks.values()), 0))
 
 
 def threads(count: int) -> AbstractContextManager[None]:
