@@ -34,20 +34,19 @@ def exit_status(program: str, work: Callable[[], int]) -> int:
         return 1
 
 
-def _dispatch(argv: Sequence[str]) -> int:
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         prog="rankone", description="Matrix multiplication for Python, written in Python."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary)
-        if argv and argv[0] == name:  # only this one is imported, so that `rankone run` starts fast
+        if argv and argv[0] == name:  # the others would import NumPy before `run`'s program does
             module = import_module(f"{__name__}.{name}")
             command.description = module.__doc__
             module.add_arguments(command)
     arguments = parser.parse_args(argv or ["--help"])
-    return int(module.run(arguments))
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return exit_status("rankone", lambda: _dispatch(sys.argv[1:] if argv is None else argv))
+    if argv[0] == "run":  # its errors are the program's own, for the interpreter to report
+        return int(module.run(arguments))
+    return exit_status("rankone", lambda: module.run(arguments))

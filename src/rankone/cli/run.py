@@ -3,28 +3,22 @@
 import argparse
 import atexit
 import builtins
-import ctypes
+import io
 import os
 import pkgutil
 import runpy
-import signal
 import sys
-import threading
-import time
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import BuiltinImporter, PathFinder, SourceFileLoader, SourcelessFileLoader
 from pathlib import Path
-from types import ModuleType
-from typing import Any, NamedTuple
+from types import ModuleType, TracebackType
+from typing import NoReturn
 
-from rankone.api.accelerate import accelerate
-from rankone.kernels.catalogue import recipes
-from rankone.kernels.product import Axis
-from rankone.runtime import gufunc
-
-_REPORT_ROWS = 20
+import rankone
+from rankone.cli.import_hook import after_import
+from rankone.cli.report import Report
+from rankone.runtime import environment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,33 +33,87 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """What the program raises goes on to the interpreter, which then ends as `python` does."""
     argv = arguments.program[arguments.program[:1] == ["--"] :]
     if not argv:
-        raise ValueError("run needs a script, or -m and a module")
-    main = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
-    folder, start = _module(argv[0]) if arguments.is_module else _script(argv[0], main)
-    accelerate()
-    if arguments.report:
-        report = Report()
-        gufunc.watch(report.note)
+        _refuse("run needs a script, or -m and a module")
+    main = _new_main()
+    try:
+        environment.check()
+        folder, start = _module(argv[0]) if arguments.is_module else _script(argv[0], main)
+    except (ValueError, OSError) as error:
+        _refuse(error)
+    report = Report() if arguments.report else None
+    if report:
         atexit.register(report.show)  # after the program's own threads and exit handlers
-    sys.argv, sys.modules["__main__"] = argv, main
+    # NumPy's BLAS reads the environment as it loads, and the program may set that first.
+    after_import("numpy", partial(_switch_on, report))
+    sys.argv = ["-m", *argv[1:]] if arguments.is_module else argv
+    sys.modules["__main__"] = main
     if not sys.flags.safe_path:
         del sys.path[0]
     if folder:
         sys.path.insert(0, folder)
+        _forget_modules_shadowed_by(folder)
     try:
         start()
     except SystemExit:
         raise
     except BaseException as error:
-        trace = error.__traceback__
-        while trace and trace.tb_frame.f_globals is globals():
-            trace = trace.tb_next
-        sys.excepthook(type(error), error.with_traceback(trace), trace)
-        return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+        _hide_our_frames(error.__traceback__)
+        raise
     return 0
+
+
+def _refuse(cause: object) -> NoReturn:
+    print(f"rankone: error: {cause}", file=sys.stderr)
+    raise SystemExit(2)  # as `python` does for a bad option or a missing script
+
+
+def _switch_on(report: Report | None) -> None:
+    try:
+        rankone.accelerate()
+        if report:
+            report.start()
+    except Exception as error:  # the program's `import numpy` must not fail on our account
+        print(f"rankone: the program runs on NumPy alone: {error}", file=sys.stderr)
+
+
+def _new_main() -> ModuleType:
+    main = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter)
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
+    return main
+
+
+def _forget_modules_shadowed_by(folder: str) -> None:
+    """A program's own `random.py` must win over the one that we imported, as under `python`."""
+    names = list(sys.modules)
+    since_start_up = names[names.index("__main__") + 1 :]
+    shadowed = set()
+    for name in since_start_up:
+        ours = getattr(sys.modules[name], "__spec__", None)
+        if "." not in name and ours and ours.has_location:  # nothing shadows a built-in module
+            theirs = PathFinder.find_spec(name, [folder])
+            if theirs and theirs.has_location and theirs.origin != ours.origin:
+                shadowed.add(name)
+    for name in since_start_up:
+        if name.partition(".")[0] in shadowed - {"rankone"}:
+            del sys.modules[name]
+
+
+def _hide_our_frames(trace: TracebackType | None) -> None:
+    """Have the exception that is about to end the process shown from the program's first frame."""
+    while trace and trace.tb_frame.f_globals is globals():
+        trace = trace.tb_next
+    hook = sys.excepthook
+
+    def show(kind: type[BaseException], error: BaseException, _: object) -> None:
+        sys.excepthook, sys.last_traceback = hook, trace
+        hook(kind, error.with_traceback(trace), trace)
+
+    sys.excepthook = show
 
 
 # What CPython itself calls. The public `run_module` takes `__main__` away again when it returns,
@@ -80,70 +128,14 @@ def _module(name: str) -> tuple[str, Callable[[], None]]:
 
 def _script(name: str, main: ModuleType) -> tuple[str, Callable[[], None]]:
     """As `_module`, for a file, or a folder or zip file that has a `__main__.py`."""
-    path = str(Path(name).absolute())
+    path = os.getcwd() if name == "." else os.path.join(os.getcwd(), name)  # it keeps any "./"
     if pkgutil.get_importer(path):
         return path, partial(_run_as_main, "__main__", alter_argv=False)
     source = Path(name).read_bytes()
-    vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    compiled = pkgutil.read_code(io.BytesIO(source))
+    loader = SourcelessFileLoader if compiled else SourceFileLoader
+    vars(main).update(__file__=path, __loader__=loader("__main__", path))
+    if sys.version_info < (3, 15):
+        vars(main).update(__cached__=None)
     folder = "" if sys.flags.safe_path else os.path.dirname(os.path.realpath(path))
-    return folder, lambda: exec(compile(source, path, "exec"), vars(main))
-
-
-class Kind(NamedTuple):
-    stack: int
-    m: int
-    k: int
-    n: int
-    table: int
-
-    def cells(self) -> tuple[str, str]:
-        stack = f"{self.stack} x " if self.stack > 1 else ""
-        return f"{stack}({self.m}, {self.k}) @ ({self.k}, {self.n})", recipes[self.table].a.name
-
-
-class Report:
-    """The calls and time of each kind of product that NumPy hands to our loops."""
-
-    def __init__(self) -> None:
-        self._calls: Counter[Kind] = Counter()
-        self._nanoseconds: Counter[Kind] = Counter()
-        self._running: dict[int, tuple[Kind, int]] = {}
-        self._lock = threading.RLock()
-
-    def note(self, product: Any, finished: bool) -> None:
-        now, address = time.perf_counter_ns(), ctypes.addressof(product)
-        if finished:
-            kind, started = self._running.pop(address)
-            with self._lock:
-                self._calls[kind] += 1
-                self._nanoseconds[kind] += now - started
-        else:  # the driver is about to rearrange it
-            stack = Axis.layout.from_address(product.batch).length
-            kind = Kind(stack, product.m, product.k, product.n, product.table)
-            self._running[address] = kind, time.perf_counter_ns()
-
-    def show(self) -> None:
-        from rich.console import Console
-        from rich.table import Table
-
-        with self._lock:
-            calls, spent = self._calls.copy(), self._nanoseconds.copy()
-        errors = Console(stderr=True, highlight=False)
-        if not calls:
-            errors.print("rankone: the program made no products with @ or numpy.matmul")
-            return
-        table = Table("product", "dtype", box=None)
-        for heading in ("calls", "time (ms)"):
-            table.add_column(heading, justify="right")
-
-        def add_row(cells: tuple[str, str], kinds: list[Kind]) -> None:
-            milliseconds = sum(spent[kind] for kind in kinds) / 1e6
-            table.add_row(*cells, f"{sum(calls[kind] for kind in kinds):,}", f"{milliseconds:,.3f}")
-
-        ranked = [kind for kind, _ in spent.most_common()]
-        for kind in ranked[:_REPORT_ROWS]:
-            add_row(kind.cells(), [kind])
-        if others := ranked[_REPORT_ROWS:]:
-            add_row((f"{len(others)} more", ""), others)
-        add_row(("all", ""), ranked)
-        errors.print("", table)
+    return folder, lambda: exec(compiled or compile(source, path, "exec"), vars(main))
