@@ -1,7 +1,7 @@
 """Ctrl-C, as native code sees it."""
 
 import os
-import threading
+import sys
 
 from rankone.codegen import I64, Flag, Int, Struct, leave, subroutine, when
 from rankone.codegen.machine import FloatMode
@@ -47,7 +47,8 @@ def interrupted() -> Flag:
 
 
 def _note_main_thread() -> None:
-    _main_thread.python.ident = threading.main_thread().ident
+    # CPython lists its threads newest first. `threading` may name a greenlet, as under gevent.
+    *_, _main_thread.python.ident = sys._current_exceptions()
     _main_thread.python.generation += 1
 
 
