@@ -13,7 +13,7 @@ from support import run_python
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These set a machine up or run the tests themselves. CI and tests/platforms run their like.
-SET_UP = re.compile(r"pip |make |micromamba |.*\bpytest\b")
+SET_UP = re.compile(r"pip |make |.*\bpytest\b")
 
 
 def blocks(page, language):

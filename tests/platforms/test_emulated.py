@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shlex
 import shutil
 import subprocess
 import sys
@@ -13,12 +12,14 @@ import pytest
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
-DESCRIBE = (
-    "from rankone.codegen.targets import chosen_target as t; print(t().name, t().fma, end='')"
-)
+DESCRIBE = """
+from rankone.codegen.targets import chosen_target
+target = chosen_target()
+print(target.name, target.fma, "dotprod" in target.features, end="")
+"""
 
 
-def check(python, target, fma):
+def check(python, target, fma, sdot=False):
     def run(*arguments):
         done = subprocess.run(
             [*python, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True
@@ -26,8 +27,8 @@ def check(python, target, fma):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    environment = os.environ | {"RANKONE_TARGET": ""}
-    assert run("-c", DESCRIBE) == f"{target} {fma}"
+    environment = os.environ | {"RANKONE_TARGET": "", "PYTHONPATH": str(ROOT / "src")}
+    assert run("-c", DESCRIBE) == f"{target} {fma} {sdot}"
     chosen = f"(every_target and {target}) or right_for_every_shape"
     run(
         "-m",
@@ -49,6 +50,11 @@ def test_older_x86(cpu, target, fma):
     check(["qemu-x86_64", "-cpu", cpu, sys.executable], target, fma)
 
 
-@pytest.mark.skipif("RANKONE_ARM_PYTHON" not in os.environ, reason="needs RANKONE_ARM_PYTHON")
-def test_aarch64():
-    check(shlex.split(os.environ["RANKONE_ARM_PYTHON"]), "neon", True)
+@pytest.mark.skipif("RANKONE_ARM_PREFIX" not in os.environ, reason="needs RANKONE_ARM_PREFIX")
+@pytest.mark.parametrize(("cpu", "sdot"), [("neoverse-n1", True), ("cortex-a57", False)])
+def test_aarch64(cpu, sdot):
+    prefix = Path(os.environ["RANKONE_ARM_PREFIX"])
+    system = ["-L", prefix / "aarch64-conda-linux-gnu" / "sysroot"]
+    libraries = ["-E", f"LD_LIBRARY_PATH={prefix / 'lib'}"]
+    python = ["qemu-aarch64", "-cpu", cpu, *system, *libraries, prefix / "bin" / "python3"]
+    check(python, "neon", True, sdot)

@@ -1,5 +1,6 @@
 """The instruction sets that we generate code for, described as data."""
 
+import ctypes
 import os
 from dataclasses import dataclass
 from functools import cache
@@ -7,6 +8,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 _ARM = ("aarch64", "arm64")
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20  # from Linux's elf.h and asm/hwcap.h
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,16 @@ def host_features() -> frozenset[str]:
         found = set()
     # Not platform.machine(): an x86 Python on Windows for Arm is told the CPU's real architecture.
     triple = llvm.get_process_triple()
-    if triple.startswith(_ARM):  # all have NEON, and all of Apple's sdot, whatever the list says
-        found |= {"neon", "dotprod"} if "-apple-" in triple else {"neon"}
+    if triple.startswith(_ARM):  # all have NEON, whatever the list says
+        found |= {"neon", "dotprod"} if _has_sdot(triple) else {"neon"}
     return frozenset(found)
+
+
+def _has_sdot(triple: str) -> bool:
+    """LLVM leaves it out of an Arm CPU's features on Linux and macOS. All of Apple's have it."""
+    if "-linux" in triple:
+        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP)
+    return "-apple-" in triple
 
 
 @cache
