@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-slow test-all lint
 
 demo: .venv/demo
 	$(BIN)/rankone ladder --sizes 600 --budget 2
@@ -10,8 +10,11 @@ demo: .venv/demo
 test: .venv/test
 	$(BIN)/pytest -n auto
 
-test-all: .venv/test .venv/test-all
-	$(BIN)/pytest -n auto -m ""
+test-slow: .venv/test .venv/test-all
+	$(BIN)/pytest -n auto -m slow
+
+# The larger install comes first, so that no quick test is skipped.
+test-all: .venv/test-all test test-slow
 
 lint: .venv/test
 	$(BIN)/ruff check .

@@ -65,7 +65,7 @@ def matmul_parts(name, target):
         yield recipe.generator(part)
     lanewise = recipe.arithmetic.lanewise
     yield replace(recipe, arithmetics=(lanewise,), b_streamed=True).generator(1)
-    operand = stacks.Operand(element, *(n * element.size for n in (3, 1, 9)))
+    operand = stacks.Strided(element, *(n * element.size for n in (3, 1, 9)))
     yield stacks.stack_function, (lanewise, 3, 3, 3, operand, operand, operand)
     if element.kind != "bool":
         scale = Scale(element, element, recipe.arithmetic.total, True, element.kind != "complex")

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 KIB = 1024
+_LINUX_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def listed_caches() -> Iterator[tuple[int, int]]:
         yield 1, _sysctl("hw.perflevel0.l1dcachesize")
         yield 2, _sysctl("hw.perflevel0.l2cachesize") // (_sysctl("hw.perflevel0.cpusperl2") or 1)
     else:
-        for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        for folder in _LINUX_CACHES.glob("index*"):
             with suppress(OSError, ValueError):  # virtual machines often list a cache with no size
                 type, level, size = (
                     (folder / name).read_text().strip() for name in ("type", "level", "size")
