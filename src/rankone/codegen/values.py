@@ -18,6 +18,8 @@ def _operator(signed: str, unsigned: str = "", real: str = "", flip: bool = Fals
         name = {"int": signed, "float": real}.get(x.type.kind, unsigned or signed)
         if not name:
             raise TypeError(f"this operator doesn't apply to {x.type.ir}")
+        if name == "fmul":
+            observe("multiply_add", x.type)
         result = BOOL.vector(x.type.lanes) if "cmp" in name else x.type
         return Value(result, assign(f"{name} {x.typed}, {y.name}"))
 
@@ -58,6 +60,8 @@ class Value:
     __eq__ = _operator("icmp eq", real="fcmp oeq")  # type: ignore[assignment]
     __ne__ = _operator("icmp ne", real="fcmp une")  # type: ignore[assignment]
 
+    __iter__ = None  # or Python would step through a Pointer for ever
+
     def __invert__(self) -> "Value":
         return self ^ -1
 
@@ -93,6 +97,7 @@ class Value:
     def lane(self, index: int) -> "Value":
         if self.type.lanes == 1:
             return self
+        index = range(self.type.lanes)[index]  # LLVM would take a lane that isn't there
         return Value(self.type.scalar, assign(f"extractelement {self.typed}, i32 {index}"))
 
     def pick(self, lanes: Iterable[int], other: "Value | None" = None) -> "Value":
@@ -212,8 +217,10 @@ def intrinsic(name: str, *operands: Operand) -> Value:
 def multiply_add(a: Operand, b: Operand, c: Operand) -> Value:
     """a·b + c. Floats round once where the target has an FMA instruction."""
     x, y, z = unify(a, b, c)
+    if not (z.type.is_float and current_target().fma):
+        return x * y + z
     observe("multiply_add", z.type)
-    return intrinsic("fma", x, y, z) if z.type.is_float and current_target().fma else x * y + z
+    return intrinsic("fma", x, y, z)
 
 
 def minimum(*operands: Operand) -> Value:
