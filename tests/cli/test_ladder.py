@@ -33,6 +33,10 @@ def test_a_failing_rung_is_reported_and_the_rest_still_run(capsys, tmp_path):
     assert f"rung idle.py: {rows[2]['failure']}" in err
 
 
+def test_cautions_follow_the_table(capsys):
+    assert "rung 11 at n=128. Powers of two" in printed(capsys, "--rungs", 11, "--sizes", 128).out
+
+
 def test_table_plot_and_page(capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(check, "SHAPES", check.SHAPES[-8:-5])  # the full check has its own tests
     mine, plot, html = (tmp_path / name for name in ("_mine.py", "a.svg", "a.html"))

@@ -103,6 +103,8 @@ def _show(report: Report) -> None:
     output.print(_table(report))
     if any(row.size < report.sizes[-1] for row in report.rows):
         output.print("\n(n=…) is the largest size that ran within --budget.", style="dim")
+    for caution in report.cautions:
+        output.print(f"\n{caution}", style="yellow")
     reasons = Table.grid(padding=(0, 2))
     reasons.add_column(justify="right", width=4)
     for row in report.rows:

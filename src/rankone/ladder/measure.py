@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from time import perf_counter
+from time import perf_counter, process_time
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,12 +17,19 @@ from rankone.ladder.rung import Rung
 _SAMPLING_SECONDS = 0.04
 # A product this long averages out its own noise, and runs once.
 _LONG_SECONDS = 0.15
+# Two timings of the same code differ by about this much.
+NOISE = 0.05
+# Windows counts CPU time in ticks this long, so a shorter wait for the CPU may be no wait at all.
+_TICK_SECONDS = 1 / 64
+# Any rung is quick at this size, so its speed here can say whether a larger one is in the budget.
+_TRIAL_SIZE = 240
 
 
 @dataclass(frozen=True)
 class Point:
     gflops: float
     error: float  # the largest, as a share of the largest element of the result
+    busy: float = 0.0  # the share of the time spent waiting for a CPU, if that is more than noise
 
 
 @dataclass
@@ -49,14 +56,17 @@ def _point(bind: Binder, size: int) -> Point:
     a, b, expected = _problem(size)
     c = np.full_like(expected, 0)
     multiply = bind(a, b, c)
-    start = perf_counter()
+    start, used = perf_counter(), process_time()
     multiply()
     seconds = perf_counter() - start
     error = np.abs(c - expected).max() / np.abs(expected).max()
     if seconds < _LONG_SECONDS:
         budget = max(_SAMPLING_SECONDS, 3 * seconds)
         seconds = min(seconds, best_time(multiply, budget))
-    return Point(2 * size**3 / seconds / 1e9, float(error))
+    elapsed = perf_counter() - start
+    waited = elapsed - (process_time() - used)
+    busy = waited / elapsed if waited > NOISE * elapsed + _TICK_SECONDS else 0.0
+    return Point(2 * size**3 / seconds / 1e9, float(error), busy)
 
 
 def _time(
@@ -68,7 +78,8 @@ def _time(
 ) -> Result:
     """Time rising sizes, until one product would take over `budget` seconds at the last speed."""
     settle()
-    for size in sizes:
+    trial = [_TRIAL_SIZE] if sizes[0] > _TRIAL_SIZE else []
+    for size in [*trial, *sizes]:
         last = next(reversed(result.points.values()), None)
         if last and 2 * size**3 / (last.gflops * 1e9) > budget:
             break
@@ -79,6 +90,8 @@ def _time(
             result.failure = f"wrong at {describe(shape)}: the relative error is {point.error:.2g}"
             result.points.clear()
             break
+    if trial and len(result.points) > 1:
+        del result.points[_TRIAL_SIZE]
     return result
 
 

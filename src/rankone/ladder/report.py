@@ -13,11 +13,12 @@ from rankone.bench import limits
 from rankone.codegen.targets import chosen_target, cpu_name
 from rankone.ladder.learner import measure_file
 from rankone.ladder.lesson import paragraphs
-from rankone.ladder.measure import Point, Result, measure_numpy, measure_rung
+from rankone.ladder.measure import NOISE, Point, Result, measure_numpy, measure_rung
 from rankone.ladder.rung import TOP_RUNG, rungs
 
-# Two timings of the same code differ by about this much.
-_NOISE = 0.05
+# Columns this many doubles apart share a sixteenth of the sets of a usual L1 cache, or fewer.
+_CONFLICTING_SIZE = 128
+_FIRST_TO_PACK = 13
 STAGES = {
     "Dot products": range(6),
     "A tile in registers": range(6, 12),
@@ -37,12 +38,15 @@ class Row:
     point: Point
     share: float  # of the peak of the cores that it may use
     gain: float | None  # over the rung below, if that was timed at this size
+    is_disturbed: bool  # the machine was busy while this or the rung below was timed
 
     @property
     def gain_text(self) -> str:
         if self.gain is None:
             return ""
-        return "none" if abs(self.gain - 1) < _NOISE else f"{self.gain:.2f}x"
+        if self.is_disturbed:
+            return f"{self.gain:.2f}x?"
+        return "none" if abs(self.gain - 1) < NOISE else f"{self.gain:.2f}x"
 
     @property
     def error_text(self) -> str:
@@ -51,9 +55,18 @@ class Row:
     @property
     def why_no_gain(self) -> str | None:
         """What the lesson says to expect, if this rung is no faster than the one below."""
-        if self.gain is None or self.gain >= 1 + _NOISE:
+        if self.gain is None or self.is_disturbed or self.gain >= 1 + NOISE:
             return None
         return paragraphs(rungs[int(self.result.name)])[-1].text
+
+
+def _listed(rows: list[Row]) -> str:
+    """Such as "rungs 0, 1 and mine.py"."""
+    *names, last = dict.fromkeys(row.result.name for row in rows)
+    kind = "rung " if last.isdecimal() else ""
+    if not names:
+        return f"{kind}{last}"
+    return f"{'rungs ' if names[0].isdecimal() else ''}{', '.join(names)} and {last}"
 
 
 @dataclass(frozen=True)
@@ -83,12 +96,36 @@ class Report:
         steps = {str(int(below.name) + 1): below.points for below in self.ladder}
         below = steps.get(result.name, {}).get(size) if result in self.ladder else None
         gain = point.gflops / below.gflops if below else None
-        return Row(result, size, point, point.gflops / self.peaks[result.threads], gain)
+        is_disturbed = bool(point.busy or (below and below.busy))
+        share = point.gflops / self.peaks[result.threads]
+        return Row(result, size, point, share, gain, is_disturbed)
 
     @property
     def rows(self) -> list[Row]:
         """Each result at the largest size that it ran."""
         return [self.row(result, max(result.points)) for result in self.results if result.points]
+
+    @property
+    def cautions(self) -> list[str]:
+        """Why some rows may be slower than their code deserves."""
+        found = []
+        if busy := [row for row in self.rows if row.point.busy]:
+            found.append(
+                f"The machine was busy while it timed {_listed(busy)}: up to "
+                f"{max(row.point.busy for row in busy):.0%} of the time went on waiting for a CPU. "
+                "Those speeds may be too low, and a gain marked ? may be false. Run it again when "
+                "the machine is idle."
+            )
+        unpacked = [x for x in self.ladder if int(x.name) < _FIRST_TO_PACK] + self.learners
+        rows = [row for row in self.rows if row.result in unpacked]
+        for size in sorted({row.size for row in rows if row.size % _CONFLICTING_SIZE == 0}):
+            found.append(
+                f"The table shows {_listed([row for row in rows if row.size == size])} at "
+                f"n={size}. Powers of two and their multiples are the worst case for a rung that "
+                "doesn't pack A, as the elements of a row then compete for a few cache sets. "
+                f"Compare with `--sizes {size - 8}`."
+            )
+        return found
 
     def rank(self, learner: Result) -> str:
         """Where a learner's rung stands among ours."""
