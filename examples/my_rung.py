@@ -1,7 +1,7 @@
 """Three vectors by four
 
 A rung of your own. Check and rank it with `rankone ladder examples/my_rung.py --rungs 14-17`, and
-then try another tile or another unrolling.
+then try another tile or another unrolling. `rankone explain examples/my_rung.py` shows what spills.
 """
 
 from rankone.ladder import Int, Matrix, Pointer, Variable, lanes, loop, multiply_add, routine

@@ -38,16 +38,21 @@ def test_the_guide_covers_the_whole_vocabulary():
         (HEAD + "  c[0, 0] += a[0, 0] * b[0, 0]", r"wrong at m=1, n=1, k=2: C\[0, 0\] is \d+, and"),
         # Arm ignores an address's top byte, and on Windows ctypes may catch the fault.
         (HEAD + "  c[1 << 50, 0] = 1.0", "crashed at m=1, n=1, k=1|access violation"),
-        (HEAD + "  if m: pass", "line 3: TypeError: this value is known only at run time"),
+        (HEAD + "  if m: pass", "mine.py:3: Python can't test a value"),
         (HEAD + "  pass\nTILE = 0, 4", "two or three positive integers"),
         ("def multiply(:", "SyntaxError"),
-        ("", "must define multiply"),
+        ("", "must define `multiply`"),
     ],
 )
 def test_failures_are_reported(tmp_path, source, failure):
     result = measured(tmp_path, source)
     assert re.search(failure, result.failure)
     assert not result.points
+
+
+def test_a_crash_still_gets_the_doubts(tmp_path):
+    source = HEAD + "  p = 0\n  for _ in loop(k):\n    p += 1\n  c[p << 50, 0] = 1.0"
+    assert "\nmine.py:5: This changes `p`" in measured(tmp_path, source).failure
 
 
 def test_a_hang_is_stopped(tmp_path):

@@ -90,6 +90,8 @@ def test_padding_makes_no_nan_from_infinity(number):
         (np.ones((2, 2)), np.zeros((2, 2), np.float32), TypeError, "float64"),
         (np.ones((2, 2)), [[0.0, 0.0], [0.0, 0.0]], TypeError, "in place"),
         (np.ones((2, 2)), np.broadcast_to(0.0, (2, 2)), ValueError, "read-only"),
+        (np.ma.masked_equal(np.eye(2), 1), np.zeros((2, 2)), TypeError, "masked"),
+        (np.ones((2, 2)), np.ma.zeros((2, 2)), TypeError, "masked"),
     ],
 )
 def test_bad_operands_are_refused_and_c_is_untouched(a, c, error, words):

@@ -8,14 +8,23 @@ from rankone.codegen import (
     Value,
     Variable,
     constant,
-    loop,
+    maximum,
     minimum,
     multiply_add,
-    otherwise,
-    when,
 )
 from rankone.ladder.rung import rungs
-from rankone.ladder.vocabulary import Kernel, Matrix, blocks, buffer, lanes, registers, routine
+from rankone.ladder.vocabulary import (
+    Kernel,
+    Matrix,
+    blocks,
+    buffer,
+    lanes,
+    loop,
+    otherwise,
+    registers,
+    routine,
+    when,
+)
 
 __all__ = [
     "F64",
@@ -31,6 +40,7 @@ __all__ = [
     "constant",
     "lanes",
     "loop",
+    "maximum",
     "minimum",
     "multiply_add",
     "otherwise",

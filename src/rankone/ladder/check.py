@@ -18,6 +18,7 @@ _LARGE = (96, 48, 24), (1031, 13, 11), (13, 1031, 11), (13, 11, 1031), (293, 101
 SHAPES: list[Shape] = sorted([*product(_SMALL, _SMALL, _SMALL), *_LARGE], key=prod)
 # Each matrix lies inside a larger one. These differ, so that no two leading dimensions are alike.
 _MARGINS = 3, 4, 6
+_OVERRUN = "Check the indices, and that `TILE = mr, nr, kr` gives the steps of its loops."
 
 
 def describe(shape: Shape) -> str:
@@ -47,9 +48,13 @@ def _mistake(multiply: Product, shape: Shape) -> str | None:
         if len(wrong):
             place = tuple(wrong[0])
             i, j = wrong[0] - margin
-            if name == "C" and 0 <= i < len(inside) and 0 <= j < inside.shape[1]:
-                return f"C[{i}, {j}] is {frame[place]:g}, and should be {expected[place]:g}"
-            return f"it wrote to {name}[{i}, {j}], which is not an element of the result"
+            if name != "C" or not (0 <= i < len(inside) and 0 <= j < inside.shape[1]):
+                stray = f"it wrote to {name}[{i}, {j}], which is not an element of the result"
+                return f"{stray}. {_OVERRUN}" if name == "C" else stray
+            found = f"C[{i}, {j}] is {frame[place]:g}, and should be {expected[place]:g}"
+            if np.isnan(frame[place]):
+                return f"{found}. It may have read outside A or B. {_OVERRUN}"
+            return found
     return None
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections import Counter
+from contextvars import ContextVar
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -13,7 +14,7 @@ from rankone.codegen import F64, NULL, Target, call_through, jit, symbol
 from rankone.ladder.edges import Array, Binder
 from rankone.ladder.rung import LibraryRung, Rung
 
-# Two depths give each count as a line in k. Both are whole trips of any rung, and under kc.
+# Two depths give each count as a line in k. Both are whole trips of our rungs, and under kc.
 DEPTHS = 8, 16
 _KINDS = "load", "store", "multiply_add", "trip"
 _SYMBOL = "rankone_ladder_report"
@@ -22,15 +23,15 @@ _SYMBOL = "rankone_ladder_report"
 class Event(NamedTuple):
     kind: str
     lanes: int
-    array: str = ""  # A, B, C, "packed A" or "packed B"
+    array: str = ""  # A, B, C, "packed A", "packed B" or "scratch"
     offset: int = 0  # in elements
 
 
-_reported: list[tuple[str, int, int]] = []
+_reported: ContextVar[list[tuple[str, int, int]]] = ContextVar("reported")
 
 
 def _report(kind: int, lanes: int, address: int | None) -> None:
-    _reported.append((_KINDS[kind], lanes, address or 0))
+    _reported.get().append((_KINDS[kind], lanes, address or 0))
 
 
 _callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)(_report)
@@ -48,7 +49,7 @@ def _instrumented(rung: Rung, target: Target) -> Binder:
 
 
 def _named(reported: list[tuple[str, int, int]], matrices: dict[str, Array]) -> list[Event]:
-    """Addresses as elements. Other memory is a packed copy of the matrix that was just read."""
+    """Addresses as elements. Other memory is a packed copy of the operand just read, if any."""
     places = {
         matrix.ctypes.data + offset * F64.size: (name, offset)
         for name, matrix in matrices.items()
@@ -56,11 +57,14 @@ def _named(reported: list[tuple[str, int, int]], matrices: dict[str, Array]) -> 
     }
     starts: dict[str, int] = {}
     events: list[Event] = []
+    copy = "scratch"
     for kind, lanes, address in reported:
         if address and address not in places:
-            name = f"packed {events[-1].array}"
-            places[address] = name, (address - starts.setdefault(name, address)) // F64.size
-        events.append(Event(kind, lanes, *places.get(address, ("", 0))))
+            for lane in range(address, address + lanes * F64.size, F64.size):
+                places[lane] = copy, (lane - starts.setdefault(copy, address)) // F64.size
+        events.append(event := Event(kind, lanes, *places.get(address, ("", 0))))
+        if kind in ("load", "multiply_add"):
+            copy = f"packed {event.array}" if event.array in ("A", "B") else "scratch"
     return events
 
 
@@ -70,10 +74,9 @@ def trace(rung: Rung, target: Target, depth: int) -> list[Event]:
     rows, columns, _ = rung.tile(target)
     shapes = {"A": (rows, depth), "B": (depth, columns), "C": (rows, columns)}
     matrices = {name: np.zeros(shape, order="F") for name, shape in shapes.items()}
-    with jit.lock:  # there is one list of reports
-        _reported.clear()
-        _instrumented(rung, target)(*matrices.values())()
-        return _named(_reported, matrices)
+    _reported.set([])
+    _instrumented(rung, target)(*matrices.values())()
+    return _named(_reported.get(), matrices)
 
 
 def hot_trips(events: list[Event]) -> list[list[Event]]:
@@ -91,6 +94,7 @@ def _tally(events: list[Event]) -> dict[str, int]:
     """Instructions, so that a vector counts once."""
     seen = Counter((event.kind, event.array) for event in events)
     trips = len(hot_trips(events))
+    scratch = seen["load", "scratch"] + seen["store", "scratch"]
     return {
         "loads of A": seen["load", "packed A"] or seen["load", "A"],
         "loads of B": seen["load", "packed B"] or seen["load", "B"],
@@ -98,31 +102,33 @@ def _tally(events: list[Event]) -> dict[str, int]:
         "stores of C": seen["store", "C"],
         "loop trips": trips,
         "multiply-adds": seen["multiply_add", ""],
-        "multiply-adds a trip": seen["multiply_add", ""] // trips,
+        "multiply-adds a trip": seen["multiply_add", ""] // max(trips, 1),
         "copies to pack A": seen["store", "packed A"],
         "copies to pack B": seen["store", "packed B"],
+        **({"other loads and stores": scratch} if scratch else {}),
     }
 
 
 @dataclass(frozen=True)
 class Count:
+    depths: tuple[int, int]
     at_depths: tuple[int, int]
 
     def __str__(self) -> str:
         """The line through the two counts, such as "16k" or "k/4"."""
-        slope = Fraction(self.at_depths[1] - self.at_depths[0], DEPTHS[1] - DEPTHS[0])
-        fixed = self.at_depths[0] - slope * DEPTHS[0]
+        slope = Fraction(self.at_depths[1] - self.at_depths[0], self.depths[1] - self.depths[0])
+        fixed = self.at_depths[0] - slope * self.depths[0]
         times = "" if slope.numerator == 1 else slope.numerator
         over = "" if slope.denominator == 1 else f"/{slope.denominator}"
         terms = {f"{times}k{over}": slope, str(fixed): fixed}
         return " + ".join(text for text, size in terms.items() if size) or "0"
 
 
-def counts(rung: Rung, target: Target) -> dict[str, Count]:
-    shallow, deep = (_tally(trace(rung, target, depth)) for depth in DEPTHS)
+def counts(rung: Rung, target: Target, depths: tuple[int, int] = DEPTHS) -> dict[str, Count]:
+    shallow, deep = (_tally(trace(rung, target, depth)) for depth in depths)
     # The library packs or not by the size of the whole product, which one tile doesn't show.
     names = [name for name in shallow if not (isinstance(rung, LibraryRung) and "pack" in name)]
-    return {name: Count((shallow[name], deep[name])) for name in names}
+    return {name: Count(depths, (shallow[name], deep.get(name, 0))) for name in names}
 
 
 def intensity(rung: Rung, target: Target) -> float:

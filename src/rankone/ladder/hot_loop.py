@@ -57,29 +57,35 @@ class HotLoop:
         return {
             "instructions": len(self.instructions),
             "multiply-adds": len(self.multiplies),
-            "lanes in each": max(self.multiplies),
+            "lanes in each": max(self.multiplies, default=0),
             "loads": accesses.count("loads"),
             "stores": accesses.count("stores"),
             "spills and reloads": sum(each.is_spill for each in self.instructions),
         }
 
 
-def innermost_loops(assembly: str) -> list[HotLoop]:
+def _stretches(assembly: str) -> tuple[list[HotLoop], list[HotLoop]]:
+    """The innermost loops, and the straight runs from one label to the next."""
     instructions: list[Instruction] = []
     labels: dict[str, int] = {}
     loops: list[HotLoop] = []
+    runs = [HotLoop("", [])]
     for line in assembly.splitlines():
         words = re.split(r"#\s|//|;", line)[0].split()  # each assembler has its own comments
         if words and words[0].endswith(":"):
             labels[words[0].removesuffix(":")] = len(instructions)
+            runs.append(HotLoop(words[0].removesuffix(":"), []))
         elif words and not words[0].startswith("."):
             instructions.append(Instruction(words[0], " ".join(words[1:])))
+            runs[-1].instructions.append(instructions[-1])
             if "LBB" in words[-1] and words[-1] in labels:  # a branch backwards
                 loops.append(HotLoop(words[-1], instructions[labels[words[-1]] :]))
                 labels.clear()  # any loop that starts earlier would hold this one
-    return loops
+    return loops, runs
 
 
 def hot_loop(assembly: str) -> HotLoop:
-    """The innermost loop that multiplies most."""
-    return max(innermost_loops(assembly), key=lambda loop: sum(loop.multiplies))
+    """The innermost loop that multiplies most. If none does, the straight run of code that does."""
+    loops, runs = _stretches(assembly)
+    multiplying = [loop for loop in loops if loop.multiplies]
+    return max(multiplying or runs, key=lambda loop: sum(loop.multiplies))

@@ -3,11 +3,13 @@
 import ast
 import difflib
 import inspect
+from collections.abc import Iterable
 from dataclasses import dataclass
+from math import lcm
 
 from rankone.codegen import Target
 from rankone.kernels.tile import multiply_run
-from rankone.ladder.counts import Count, counts
+from rankone.ladder.counts import DEPTHS, Count, counts
 from rankone.ladder.edges import Tile
 from rankone.ladder.hot_loop import HotLoop, hot_loop
 from rankone.ladder.rung import FIRST_LIBRARY_RUNG, Rung, rungs
@@ -21,11 +23,13 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Lesson:
-    rung: Rung
+    name: str
+    title: str
     paragraphs: list[Paragraph]
     source: str
     change: str
     tile: Tile
+    depths: tuple[int, int]
     counts: dict[str, Count]
     hot_loop: HotLoop
 
@@ -72,14 +76,25 @@ def _change(number: int) -> str:
     return "\n\n".join(filter(None, hunks))
 
 
-def lesson(number: int, target: Target) -> Lesson:
-    rung = rungs[number]
+def examine(
+    rung: Rung, target: Target, source: str, change: str = "", unrollings: Iterable[int] = ()
+) -> Lesson:
+    """Count and compile a rung. It is counted at depths that leave no steps over."""
+    tile = rung.tile(target)
+    depth = lcm(DEPTHS[0], tile.steps, *unrollings)
+    depths = depth, 2 * depth
     return Lesson(
-        rung,
+        rung.name,
+        rung.title,
         paragraphs(rung),
-        _source(number),
-        _change(number),
-        rung.tile(target),
-        counts(rung, target),
+        source,
+        change,
+        tile,
+        depths,
+        counts(rung, target, depths),
         hot_loop(rung.assembly(target)),
     )
+
+
+def lesson(number: int, target: Target) -> Lesson:
+    return examine(rungs[number], target, _source(number), _change(number))

@@ -64,6 +64,7 @@ def page(report: Report) -> str:
     return templates.get_template("page.html").render(
         report=report,
         rows={row.result.name: row for row in report.rows if row.result in report.ladder},
+        rungs=shown,
         lessons=[lesson(int(name), target) for name in shown],
         grids={name: pictures.memory_grids(rung, target) for name, rung in shown.items()},
         intensities={name: intensity(rung, target) for name, rung in shown.items()},

@@ -17,8 +17,13 @@ from rankone.codegen.targets import chosen_target
 from rankone.ladder import library
 from rankone.ladder.edges import Array, Binder, Call, Tile, in_whole_tiles
 from rankone.ladder.vocabulary import OUT_OF_MEMORY, Doubles, Kernel, Matrix
+from rankone.ladder.watch import trace_function
 
 FIRST_LIBRARY_RUNG, TOP_RUNG = 17, 18
+
+
+class TileError(ValueError):
+    """A rung's `TILE` or `tile()` is no tile."""
 
 
 def _entry(multiply: Kernel) -> Function:
@@ -26,6 +31,7 @@ def _entry(multiply: Kernel) -> Function:
     def rung(
         m: Int, n: Int, k: Int, a: Doubles, lda: Int, b: Doubles, ldb: Int, c: Doubles, ldc: Int
     ) -> Int:
+        trace_function()
         multiply(m, n, k, Matrix(a, lda), Matrix(b, ldb), Matrix(c, ldc))
         return as_value(0)
 
@@ -62,6 +68,8 @@ def _operand(name: str, given: ArrayLike, c: Array) -> Array:
 def _operands(a: ArrayLike, b: ArrayLike, c: Array) -> tuple[Array, Array]:
     if not isinstance(c, np.ndarray) or c.dtype != np.float64:
         raise TypeError("c is updated in place, so it must be a NumPy array of float64")
+    if any(isinstance(x, np.ma.MaskedArray) for x in (a, b, c)):
+        raise TypeError("the ladder can't multiply a masked array: fill it first, with `filled`")
     if not c.flags.writeable:
         raise ValueError("c is read-only")
     a, b = _operand("a", a, c), _operand("b", b, c)
@@ -98,10 +106,11 @@ class Rung:
 
     def tile(self, target: Target) -> Tile:
         with writing(Body(Module(target), None)):  # so that `lanes` and `registers` can answer
-            sizes = getattr(self.module, "tile", lambda: getattr(self.module, "TILE", (1, 1)))()
+            given = getattr(self.module, "tile", getattr(self.module, "TILE", (1, 1)))
+            sizes = given() if callable(given) else given
         is_sized = isinstance(sizes, tuple | list) and len(sizes) in (2, 3)
         if not is_sized or not all(isinstance(size, int) and size > 0 for size in sizes):
-            raise ValueError(f"a tile is two or three positive integers, not {sizes!r}")
+            raise TileError(f"A tile is two or three positive integers, not {sizes!r}.")
         return Tile(*sizes)
 
     def assembly(self, target: Target) -> str:
