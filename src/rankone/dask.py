@@ -8,20 +8,21 @@ from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
-from dask._task_spec import Task, TaskRef, convert_legacy_graph
-from dask.core import toposort
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import List, Task, TaskRef
 from dask.tokenize import tokenize
 
 import rankone
-from rankone.api.operands import Array, DType, product_shape
+from rankone.api.foreign import any_tensor
+from rankone.api.operands import Array, DType, as_array, has_own_rules, product_shape
 
 __all__ = ["matmul"]
 
-Key: TypeAlias = Any
-Graph: TypeAlias = dict[Key, Any]
+Key: TypeAlias = tuple[Any, ...]
 
-_LOOKAHEAD = 2  # chunks along k that may be in memory: one in use, and one loading
+# Products along k that may be ahead of their sum. Fewer leave workers idle, and an idle worker
+# loads chunks long before they are needed. More cost a block of the result each.
+_LOOKAHEAD = 4
 _NEGLIGIBLE = 4  # partial products this many times smaller than their operands need no saving
 
 
@@ -41,12 +42,41 @@ def matmul(a: Any, b: Any) -> da.Array:
     m, n = ["m"][: a.ndim - 1], ["n"][: b.ndim - 1]
     batch = [f"batch{axis}" for axis in range(len(shape) - len(m + n))]
     labels = [*batch, *m, "k"][-a.ndim :], [*batch, "k", *n][-b.ndim :]
-    chunks, operands = da.unify_chunks(a, labels[0], b, labels[1], warn=False)
+    chunks, operands = da.unify_chunks(_operand(a), labels[0], _operand(b), labels[1], warn=False)
     sums = _running_sums(operands, labels, batch + m + n, chunks, total)
     sums = da.reduction(
         sums, _add, _add, axis=0, keepdims=True, dtype=total, split_every=2, concatenate=False
     )
     return sums[0].astype(dtype)
+
+
+def _operand(array: da.Array) -> da.Array:
+    """The array in plain chunks, with just one along each axis of length 0 or 1.
+
+    `unify_chunks` assumes that such an axis has one chunk, but a filter leaves empty ones too.
+    """
+    array = array.map_blocks(_plain_chunk, meta=np.empty((0,) * array.ndim, array.dtype))
+    for axis, sizes in enumerate(array.chunks):
+        if sum(sizes) <= 1 < len(sizes):
+            kept = sizes.index(sum(sizes))
+            array = array.blocks[(slice(None),) * axis + (kept,)]
+    return array
+
+
+def _plain_chunk(chunk: Any) -> Array:
+    """Only a task can tell: Dask's idea of an array's chunk type is a guess."""
+    if np.ma.is_masked(chunk):
+        raise TypeError(
+            "matmul: a chunk has masked entries, which have no value to multiply; "
+            "pass dask.array.ma.filled(x, 0) to leave them out of the sums"
+        )
+    only_numbers = type(chunk) in (np.ma.MaskedArray, np.matrix) or any_tensor(chunk)
+    if not only_numbers and (has_own_rules(chunk) or not hasattr(chunk, "__array__")):
+        raise TypeError(
+            f"matmul: a chunk is a {type(chunk).__name__}, which has its own rules for products; "
+            "convert the chunks to NumPy arrays with map_blocks, or use Dask's own @"
+        )
+    return as_array(chunk)
 
 
 def _running_sums(
@@ -63,31 +93,41 @@ def _running_sums(
     name, depth = "rankone-matmul-" + tokenize(*operands), len(chunks["k"])
     size = math.prod(sum(chunks[label]) for label in result)
     run = 1 if _NEGLIGIBLE * size * depth <= sum(x.size for x in operands) else depth
-    steps: Graph = {}
-    first_use: dict[Key, int] = {}
-    awaited: dict[Key, list[Key]] = defaultdict(list)  # the steps that each chunk waits for
+    # Blocks that share chunks go along k together, as a team, so that those can be dropped. That
+    # keeps all of their sums in memory, which pays if the operand is larger than the result.
+    large = [
+        dict(zip(own, x.numblocks, strict=True))
+        for x, own in zip(operands, labels, strict=True)
+        if size <= x.size
+    ]
+    unshared = [label for label in result if all(counts.get(label, 1) > 1 for counts in large)]
 
-    def step_key(k: int, block: tuple[int, ...]) -> Key:
-        return (name, k // run, *block) if (k + 1) % run == 0 else (f"step-{name}", k, *block)
+    def sum_key(k: int, block: tuple[int, ...]) -> Key:
+        return (name, k // run, *block) if (k + 1) % run == 0 else (f"sum-{name}", k, *block)
 
-    for k in range(depth):
-        for block in np.ndindex(*(len(chunks[label]) for label in result)):
-            place = dict(zip(result, block, strict=True), k=k)
-            pair = [_chunk_key(x, own, place) for x, own in zip(operands, labels, strict=True)]
-            key, before = step_key(k, block), TaskRef(step_key(k - 1, block)) if k % run else None
-            steps[key] = Task(key, _step, before, *map(TaskRef, pair), total)
-            for x, chunk in zip(operands, pair, strict=True):
-                # Waiting keeps the whole result in memory, which pays if the operand is larger.
-                waits = k % run >= _LOOKAHEAD and size <= x.size
-                if first_use.setdefault(chunk, k) == k:  # in x @ x, a chunk is used at two depths
-                    awaited[chunk] += [step_key(k - _LOOKAHEAD, block)] * waits
+    tasks: list[Task] = []
+    awaited: dict[Key, list[TaskRef]] = defaultdict(list)
+    for block in np.ndindex(*(len(chunks[label]) for label in result)):
+        place = dict(zip(result, block, strict=True))
+        team = [place[label] for label in unshared]
+        for k in range(depth):
+            place["k"] = k
+            inputs = [_chunk_key(x, own, place) for x, own in zip(operands, labels, strict=True)]
+            if k % run >= _LOOKAHEAD:
+                # A signal is a task of its own, so that no sum is sent to a worker that waits.
+                done, turn = (f"done-{name}", k, *block), (f"turn-{name}", k, *team)
+                tasks.append(Task(done, _signal, TaskRef(sum_key(k - _LOOKAHEAD, block))))
+                awaited[turn].append(TaskRef(done))
+                inputs.append(turn)
+            # With the product apart from its sum, a free worker can multiply rather than load.
+            product = (f"product-{name}", k, *block) if k % run else sum_key(k, block)
+            tasks.append(Task(product, _product, total, *map(TaskRef, inputs)))
+            if k % run:
+                parts = List(TaskRef(sum_key(k - 1, block)), TaskRef(product))
+                tasks.append(Task(sum_key(k, block), _add, parts))
+    tasks += [Task(turn, _signal, *signals) for turn, signals in awaited.items()]
 
-    sources = HighLevelGraph.merge(*(x.dask for x in operands))
-    needed = {x.name for x in operands}
-    if any(awaited.values()):
-        steps = _paced(steps, convert_legacy_graph(dict(sources.cull(set(awaited)))), awaited, name)
-        needed = set(sources.layers)  # the copies may read any layer, so none may be fused away
-    graph = HighLevelGraph({**sources.layers, name: steps}, {**sources.dependencies, name: needed})
+    graph = HighLevelGraph.from_collections(name, {task.key: task for task in tasks}, operands)
     grid = ((1,) * (depth // run), *(chunks[label] for label in result))
     return da.Array(graph, name, grid, meta=np.empty((0,) * len(grid), total))
 
@@ -98,50 +138,15 @@ def _chunk_key(array: da.Array, labels: list[str], place: dict[str, int]) -> Key
     return (array.name, *(place[label] % count for label, count in blocks))
 
 
-def _paced(steps: Graph, sources: Graph, awaited: dict[Key, list[Key]], name: str) -> Graph:
-    """The steps, reading copies of the sources that don't start until the awaited steps are done.
-
-    A running sum is serial, so idle workers would otherwise load both operands whole. `awaited` is
-    in order of k, and a task that several chunks need goes with the first.
-    """
-    needs = {
-        key: {need for need in task.dependencies if need in sources and need != key}
-        for key, task in sources.items()
-    }
-    waits: dict[Key, list[Key]] = {}
-    for chunk in awaited:
-        upstream = [chunk]
-        while upstream:
-            if (key := upstream.pop()) not in waits:
-                waits[key] = awaited[chunk]
-                upstream += needs.get(key, ())  # a cluster may hold it already
-
-    copies: Graph = {}
-    renamed: dict[Key, Key] = {}
-    for key in toposort(sources, dependencies=needs):
-        task, copy = sources[key], (f"load-{name}", len(renamed))
-        if not renamed.keys().isdisjoint(needs[key]):
-            copies[copy], renamed[key] = task.substitute(renamed, key=copy), copy
-        elif waits.get(key) and isinstance(task, Task):
-            # A signal is a task of its own, so that no sum is sent to the worker that loads.
-            signals = {(f"done-{step[0]}", *step[1:]): TaskRef(step) for step in waits[key]}
-            copies |= {done: Task(done, _first, None, step) for done, step in signals.items()}
-            copies[copy], renamed[key] = Task(copy, _first, task, *map(TaskRef, signals)), copy
-    return copies | {key: task.substitute(renamed) for key, task in steps.items()}
+def _signal(*_: object) -> None:
+    """A task that only says that others are done."""
 
 
-def _first(value: Any, *_: object) -> Any:
-    return value
-
-
-def _step(before: Array | None, a: Array, b: Array, total: DType) -> Array:
-    """`before` is never changed: Dask may need it again, if a worker is lost."""
-    after = np.asarray(rankone.matmul(a, b, dtype=total), total)[np.newaxis]
-    if before is not None:
-        after += before
-    return after
+def _product(total: DType, a: Array, b: Array, *_: object) -> Array:
+    return np.asarray(rankone.matmul(a, b, dtype=total), total)[np.newaxis]
 
 
 def _add(parts: Array | list[Array], **_: object) -> Array:
+    """No part is changed: Dask may need it again, if a worker is lost."""
     first, *others = parts if isinstance(parts, list) else [parts]
     return sum(others, first)
