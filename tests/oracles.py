@@ -9,18 +9,25 @@ def no_edge(dtype, largest):
     return -np.inf if largest else np.inf
 
 
+def is_edge(weights, largest):
+    """Zero is always a weight, even where it is the dtype's minimum."""
+    return (weights != no_edge(weights.dtype, largest)) | (weights == 0)
+
+
 @np.errstate(invalid="ignore")
 def tropical(a, b, largest):
     """Integers are added as Python's. Rounding to float32 after float64 is as good as once."""
     dtype = np.add.resolve_dtypes((a.dtype, b.dtype, None))[2]
     whole, absent = dtype.kind in "iu", no_edge(dtype, largest)
     x, y = a[..., None], b[..., None, :, :]
-    edges = (x != no_edge(a.dtype, largest)) & (y != no_edge(b.dtype, largest))
+    edges = is_edge(x, largest) & is_edge(y, largest)
     sums = np.add(*(side.astype(object if whole else float) for side in (x, y)))
     best = (np.max if largest else np.min)(sums, -2, where=edges, initial=no_edge(float, largest))
     if not whole:
         return np.where((np.isnan(x) | np.isnan(y)).any(-2), np.nan, best + 0).astype(dtype)
-    if (best == absent).any():
+    if absent == 0 and not edges.any(-2).all():
+        raise OverflowError("the dtype has no value for no edge")
+    if absent != 0 and (best == absent).any():
         raise OverflowError("a sum lands on the value for no edge")
     return np.where(edges.any(-2), best, np.array(absent, object)).astype(dtype)
 

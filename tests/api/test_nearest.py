@@ -116,9 +116,45 @@ def test_outliers_beyond_float32(rng, metric):
     check(x, y, 2, metric)
 
 
+def test_nanosecond_timestamps():
+    now = 1_700_000_000_000_000_000
+    distances, indices = nearest([[now + 3], [0]], [[now + 1], [now], [now + 4]], 2)
+    assert indices.tolist() == [[2, 0], [1, 0]]
+    assert distances.tolist() == [[1, 2], [now, now]]
+
+
+@pytest.mark.parametrize("metric", REAL_METRICS)
+@pytest.mark.parametrize("dtypes", ["i8 i8", "u8 u8", "i8 u8", "f8 i8", "u8 f4"])
+@pytest.mark.parametrize("spread", [5, 3000, 2**40])
+def test_integers_beyond_float64_are_exact(rng, metric, dtypes, spread):
+    def key(query, point):
+        u, v = (np.array([Fraction(x) for x in row.tolist()]) for row in (query, point))
+        if metric == "cosine":
+            return -(u @ v) * abs(u @ v) / (u @ u) / (v @ v)
+        return -(u @ v) if metric == "dot" else (u - v) @ (u - v)
+
+    x, y = (
+        (2**63 - 1 - rng.integers(spread, size=(rows, 2))).astype(dtype)
+        for rows, dtype in zip((3, 150), dtypes.split(), strict=True)
+    )
+    for query, distances, indices in zip(x, *nearest(x, y, 4, metric), strict=True):
+        keys, order = zip(*sorted((key(query, y[j]), j) for j in range(150))[:4], strict=True)
+        assert tuple(indices) == order
+        finish = {"euclidean": math.sqrt, "dot": lambda z: -z, "cosine": lambda z: (1 + z) / 2}
+        expected = [float(finish[metric](z)) for z in keys]
+        assert_allclose(distances, expected, rtol=1e-14, equal_nan=False)
+
+
+@pytest.mark.parametrize("metric", REAL_METRICS)
+def test_a_wide_integer_changes_no_bit_of_other_answers(rng, metric):
+    x, y = rng.random((5, 3)), rng.integers(1, 99, size=(60, 3))
+    with_outlier = np.vstack([y, [-(2**63) + 1] * 3])
+    assert_array_equal(nearest(x, with_outlier, 4, metric), nearest(x, y, 4, metric))
+
+
 def test_distances_beyond_float64():
     distances, indices = nearest([1e308], [[-1.5e308], [-1e308], [0]], 3)
-    assert (distances.tolist(), indices.tolist()) == ([1e308, math.inf, math.inf], [2, 0, 1])
+    assert (distances.tolist(), indices.tolist()) == ([1e308, math.inf, math.inf], [2, 1, 0])
     points = [[2.0**600, -(2.0**600)], [-1e200, 0], [1, 0], [1e200, 0]]
     distances, indices = nearest([2.0**600] * 2, points, 4, "dot")
     assert distances.tolist() == [math.inf, 2.0**600, 0, -math.inf]

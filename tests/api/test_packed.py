@@ -1,6 +1,7 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -97,6 +98,24 @@ def test_it_is_a_snapshot_that_pickles_as_the_matrix(rng, dtype):
     for same in (packed, pack(packed), pickle.loads(pickle.dumps(packed)), copy.deepcopy(packed)):
         assert (same.shape, same.dtype) == (before.shape, before.dtype)
         assert_array_equal(np.eye(9) @ same, before.astype(float))
+
+
+def test_pickles_of_the_first_release_load():
+    stored = pickle.loads((Path(__file__).parents[1] / "fixtures/packed.pickle").read_bytes())
+    assert len(stored) == 12
+    for name, packed in stored.items():
+        b = (np.arange(15).reshape(3, 5) * (1 + 2j if "complex" in name else 1)).astype(name)
+        assert type(packed) is rankone.Packed
+        assert_array_equal(np.asarray(packed), b, strict=True)
+        assert_array_equal(b.T @ packed, b.T @ b, strict=True)
+
+
+def test_explain_gives_the_packed_products_plan():
+    b = np.ones((300, 200), np.float32).T
+    assert rankone.explain(b[:, 0], b).path == "dots"
+    plan = rankone.explain(b[:, 0], pack(b))
+    assert plan.path != "dots"
+    assert "B" not in plan.packing
 
 
 @pytest.mark.parametrize("dtype", [np.float16, BFLOAT16])

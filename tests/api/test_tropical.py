@@ -103,7 +103,7 @@ def test_floats_that_overflow_warn():
 @pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "uint64"])
 def test_integers_are_exact_to_their_limits_and_raise_beyond(dtype, largest):
     limits, absent = np.iinfo(dtype), no_edge(dtype, largest)
-    low, high = limits.min + largest, limits.max - (not largest)
+    low, high = limits.min + (largest and limits.min < 0), limits.max - (not largest)
     for end, step in [(high, 1), (low, -1)][: 1 + (low < 0)]:
         a, b = np.full((6, 1), absent, dtype), np.full((1, 17), absent, dtype)
         a[5], b[0, 3] = end - step, step
@@ -111,6 +111,44 @@ def test_integers_are_exact_to_their_limits_and_raise_beyond(dtype, largest):
         a[5] = end
         with pytest.raises(OverflowError, match=f"doesn't fit in {dtype}"):
             product(a, b, largest)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
+def test_zero_is_a_weight(dtype):
+    a = np.array([[0, 1]], dtype)
+    assert rankone.max_plus(a, np.int64([[9], [1]])).tolist() == [[9]]
+    assert rankone.max_plus(np.float32([[9, 1]]), a.T).tolist() == [[9]]
+    assert_same_bits(rankone.max_plus(a.T, a), np.array([[0, 1], [1, 2]], dtype))
+    with pytest.raises(OverflowError, match="has no value for no edge"):
+        rankone.max_plus(a[:, :0], a.T[:0])
+
+
+def test_scipys_masked_graphs():
+    csgraph = pytest.importorskip("scipy.sparse.csgraph")
+    roads = csgraph.csgraph_masked_from_dense(np.array([[0.0, 4, 0], [0, 0, 1], [2, 0, 0]]))
+    inf = np.inf
+    assert rankone.min_plus(roads, roads).tolist() == [[inf, inf, 5], [3, inf, inf], [inf, 6, inf]]
+
+
+@both
+@pytest.mark.parametrize("dtype", ["f2", ">f8", "i1", "i8", "u1", "u8"])
+def test_a_masked_entry_is_no_edge(rng, dtype, largest):
+    hidden = np.nan if "f" in dtype else np.iinfo(dtype).max - 1
+    values, mask = rng.integers(9, size=(7, 7)).astype(dtype), rng.random((7, 7)) < 0.7
+    values[mask] = hidden
+    wide = np.dtype("i8" if largest and "u" in dtype else dtype).newbyteorder("=")
+    filled = values.astype(wide)
+    filled[mask] = no_edge(wide, largest)
+    masked, before = np.ma.array(values, mask=mask), values.copy()
+    for operand in (masked, list(masked)):
+        assert_same_bits(product(operand, masked, largest), reference(filled, filled, largest))
+    assert_same_bits(values, before)
+
+
+def test_masked_scalars_and_weights_too_heavy_for_a_mask():
+    assert rankone.min_plus([[np.ma.masked, 5.0]], [1, 2]).tolist() == [7]
+    with pytest.raises(OverflowError, match="must fit in int64"):
+        rankone.max_plus(np.ma.array(np.uint64([2**63, 1]), mask=[0, 1]), np.uint64([1, 1]))
 
 
 def test_a_sum_that_loses_may_be_of_any_size():

@@ -11,10 +11,22 @@ from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from rankone.api import dtypes, foreign
+from rankone.api import dtypes
 from rankone.api.contraction import Layout, Path, plan
 from rankone.api.matmul import matmul
-from rankone.api.operands import Array, DType, as_array, as_output, as_promoted, has_own_rules
+from rankone.api.operands import (
+    ARRAY_RULES,
+    Array,
+    DType,
+    Rules,
+    apart_from,
+    as_array,
+    as_output,
+    for_numpy,
+    has_own_rules,
+    rules_for,
+)
+from rankone.api.passes import assign, copied, in_order
 from rankone.runtime.routes import element_of
 
 Plan: TypeAlias = Callable[[list[Array]], Any]
@@ -31,35 +43,38 @@ def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> Any:
         if a.ndim in (1, 2) and b.ndim in (1, 2) and a.dtype.isbuiltin == 1 == b.dtype.isbuiltin:
             return matmul(a, b)
     if _is_for_numpy(a, b, out):
-        return np.dot(a, b, out)
-    arrays, dtype, tensors = _operands((a, b))
+        a, b = for_numpy({"dot: a": a, "dot: b": b}, keeps_masks=out is None)
+        # Dask's dot, for one, has no `out`.
+        return np.dot(a, b) if out is None else np.dot(a, b, as_output(out, "dot: out"))
+    arrays, dtype, rules = _operands({"dot: a": a, "dot: b": b})
     left, right = arrays
     axes = ((-1,), (-min(2, right.ndim),)) if left.ndim and right.ndim else 0
     contract = _tensordot_plan("dot", axes, dtype, _layout(left), _layout(right))
     if not contract:
         return np.dot(left, right, out)
-    result = np.asarray(contract(arrays), order="C")
+    result = in_order(contract(arrays), "C")
     if out is None:
-        return foreign.to_tensor(result) if tensors else result if result.ndim else result[()]
+        return rules.wrap(result if result.ndim else result[()])
     output = _output("dot", out, result.shape)
     if output.dtype != result.dtype or not output.flags.c_contiguous:
         raise ValueError(f"dot: out must be a C-contiguous array of {result.dtype}")
-    output[...] = result
+    assign(output, result)
     return out
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     """numpy.tensordot: the sum over a's last `axes` axes and b's first, or over two lists."""
-    tensors, dtype = False, None
+    rules, dtype = ARRAY_RULES, None
     if type(a) is type(b) is ndarray:
-        arrays = [as_array(a), as_array(b)]
+        arrays = [as_array(a, "tensordot: a"), as_array(b, "tensordot: b")]
     elif _is_for_numpy(a, b):
+        a, b = for_numpy({"tensordot: a": a, "tensordot: b": b}, keeps_masks=False)
         return np.tensordot(a, b, axes)
     else:
-        arrays, dtype, tensors = _operands((a, b))
+        arrays, dtype, rules = _operands({"tensordot: a": a, "tensordot: b": b})
     contract = _tensordot_plan("tensordot", _axes(axes), dtype, *map(_layout, arrays))
-    result = np.asarray(contract(arrays) if contract else np.tensordot(a, b, axes), order="C")
-    return foreign.to_tensor(result) if tensors else result
+    result = contract(arrays) if contract else np.tensordot(arrays[0], arrays[1], axes)
+    return rules.wrap(in_order(result, "C"))
 
 
 def einsum(
@@ -86,34 +101,41 @@ def einsum(
             return result if result.ndim else result[()]
 
     keywords: dict[str, Any] = {"order": order, "casting": casting, "optimize": optimize}
-    if _is_for_numpy(*given, out):
-        return np.einsum(subscripts, *given, out=out, dtype=dtype, **keywords)
-    arrays, dtype, tensors = _operands(given, dtype)
-    output = as_output(out)
+    named = {f"einsum: operand {place}": x for place, x in enumerate(given)}
+    output = as_output(out, "einsum: out")
+    # A lone operand may give a view, which a copy in native byte order would not be.
+    swapped = len(given) == 1 and isinstance(given[0], ndarray) and not given[0].dtype.isnative
+    if swapped or _is_for_numpy(*given, out):
+        arrays = for_numpy(named, keeps_masks=False)
+        result = np.einsum(subscripts, *arrays, out=output, dtype=dtype, **keywords)
+        return result if out is None else out
+    arrays, dtype, rules = _operands(named, dtype)
     if dtype is None and isinstance(output, ndarray):  # unlike matmul's, this `out` widens the sum
         dtype = np.result_type(*arrays, output)
     contract = _einsum_plan(subscripts, optimize, dtype, casting, *map(_layout, arrays))
     if not contract:
         result = np.einsum(subscripts, *arrays, out=output, dtype=dtype, **keywords)
     elif out is None:
-        result = np.asarray(contract(arrays.copy()), order=_order(order, arrays))
+        result = in_order(contract(arrays.copy()), _order(order, arrays))
         result = result if result.ndim else result[()]
     else:
         result = contract(arrays)
-        np.copyto(_output("einsum", output, result.shape), result, casting)
-    return out if out is not None else foreign.to_tensor(result) if tensors else result
+        assign(_output("einsum", output, result.shape), apart_from(output, result), casting)
+    return rules.wrap(result) if out is None else out
 
 
 def _is_for_numpy(*operands: object) -> bool:
     """Whether NumPy would let one of these types take part, as with masked and Dask arrays."""
-    return any(has_own_rules(x) and hasattr(x, "__array_function__") for x in operands)
+    kinds = list(map(type, operands))
+    takes_part = any(has_own_rules(kind) and hasattr(kind, "__array_function__") for kind in kinds)
+    return takes_part and rules_for(*kinds) is ARRAY_RULES
 
 
-def _operands(given: Sequence[object], dtype: Any = None) -> tuple[list[Array], DType | None, bool]:
-    """The arrays, the result's dtype if it isn't NumPy's choice, and whether it is a tensor."""
-    if foreign.any_tensor(*given):
-        return *as_promoted(given, dtype), True
-    return [as_array(x) for x in given], None if dtype is None else np.dtype(dtype), False
+def _operands(given: dict[str, Any], dtype: Any = None) -> tuple[list[Array], DType | None, Rules]:
+    """The arrays, the result's dtype if it isn't NumPy's choice, and the rules for the result."""
+    rules = rules_for(*map(type, given.values()))
+    arrays = [as_array(x, who) for who, x in given.items()]
+    return rules.promote(arrays) if dtype is None else arrays, rules.dtype(arrays, dtype), rules
 
 
 def _layout(array: Array) -> Layout:
@@ -121,7 +143,7 @@ def _layout(array: Array) -> Layout:
 
 
 def _output(name: str, out: object, shape: tuple[int, ...]) -> Array:
-    output = as_output(out)
+    output = as_output(out, f"{name}: out")
     if not isinstance(output, ndarray):
         raise TypeError(f"{name}: out must be an array, not {type(out).__name__}")
     if output.shape != shape:
@@ -219,7 +241,7 @@ def _einsum_plan(
             )
     if not all(np.can_cast(own, dtype) for _, _, own in layouts):
         return lambda arrays: np.asarray(
-            einsum(subscripts, *(x.astype(dtype) for x in arrays), optimize=optimize)
+            einsum(subscripts, *(copied(x, dtype) for x in arrays), optimize=optimize)
         )
     return plan(inputs.split(","), output, layouts, dtype, _pair_order(optimize))
 

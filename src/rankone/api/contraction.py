@@ -8,6 +8,7 @@ import numpy as np
 
 from rankone.api.operands import Array, DType
 from rankone.api.pairs import UNIT, Lengths, Moves, Step, Term, moved, only, plan_pair, without
+from rankone.api.passes import copied
 from rankone.kernels.elements import HALVES
 from rankone.runtime.routes import element_of
 
@@ -64,7 +65,7 @@ def plan(
         terms.append(c)
     after = terms[0].view(output, lengths)
     if terms[0].dtype != dtype:
-        after += ((np.ndarray.astype, dtype),)
+        after += ((copied, dtype),)
     return Contraction(tuple(before), tuple(steps), after).run
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rankone.api import dtypes, foreign
-from rankone.api.operands import Array, DType, as_array
+from rankone.api import dtypes
+from rankone.api.operands import Array, DType, as_array, rules_for
 from rankone.api.packed import Packed, multiply, packed_choice
 from rankone.kernels.activations import ACTIVATIONS, Layer
 from rankone.kernels.elements import Element
@@ -29,21 +29,23 @@ def dense(
     """
     if not (activation is None or isinstance(activation, str)):
         raise TypeError(_unknown(activation))
-    left, right = as_array(x), w if isinstance(w, Packed) else as_array(w)
+    rules, packed = rules_for(type(x), type(w)), isinstance(w, Packed)
+    factors = rules.promote([as_array(x, "dense: x"), w if packed else as_array(w, "dense: w")])
+    left, right = factors
     if right.ndim != 2:
         raise ValueError(f"dense: w must have shape (k, n), not {right.shape}")
-    row = None if bias is None else _row(as_array(bias), right.shape[1])
+    row = None if bias is None else _row(as_array(bias, "dense: bias"), right.shape[1])
     table, dtype, wanted = _kernels(
         left.dtype,
         right.dtype,
         None if row is None else row.dtype,
+        rules.dtype(factors),
         activation,
-        isinstance(right, Packed),
+        packed,
     )
-    if isinstance(right, Packed):
+    if packed:
         right = right.panels(left.dtype, wanted)[0]
-    result = multiply("dense", table, left, right, dtype, row)
-    return foreign.to_tensor(result) if left is not x and foreign.any_tensor(x) else result
+    return rules.wrap(multiply("dense", table, left, right, dtype, row))
 
 
 def _row(bias: Array, n: int) -> Array:
@@ -67,13 +69,19 @@ def _real(name: str, dtype: DType) -> Element:
 
 @cache
 def _kernels(
-    x: DType, w: DType, bias: DType | None, activation: str | None, packed: bool
+    x: DType,
+    w: DType,
+    bias: DType | None,
+    wanted: DType | None,
+    activation: str | None,
+    packed: bool,
 ) -> tuple[int, DType, DType | None]:
-    """The table, the result's dtype, and that dtype again if it isn't that of x @ w."""
+    """The table, the result's dtype, and that dtype again unless NumPy's promotion gives it."""
     name = None if activation is None else activation.strip().lower()
     if name is not None and name not in ACTIVATIONS:
         raise ValueError(_unknown(activation))
-    wanted = None if "real" in (_real("x", x).kind, _real("w", w).kind) else np.dtype(np.float64)
+    if "real" not in (_real("x", x).kind, _real("w", w).kind):
+        wanted = np.dtype(np.float64)
     choice = dtypes.required("dense", x, w, wanted)
     dtype, recipe, table = packed_choice(choice) if packed else choice
     if name or bias is not None:

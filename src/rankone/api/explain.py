@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rankone.api import dtypes
-from rankone.api.operands import as_array, product_shape
+from rankone.api.operands import as_array, product_shape, rules_for
+from rankone.api.packed import Packed
 from rankone.kernels.arithmetic import RUN
 from rankone.kernels.catalogue import recipes
 from rankone.kernels.dots import dot_lanes
@@ -62,11 +63,16 @@ class Explanation:
 
 def explain(a: ArrayLike, b: ArrayLike, *, dtype: DTypeLike | None = None) -> Explanation:
     """How `matmul(a, b, dtype=dtype)` would be computed now. Print the answer to read it."""
-    left, right = as_array(a), as_array(b)
+    rules = rules_for(type(a), type(b))
+    factors = [as_array(a, "explain: a"), b if isinstance(b, Packed) else as_array(b, "explain: b")]
+    left, right = rules.promote(factors) if dtype is None else factors
+    dtype = rules.dtype(factors, dtype)
     shape = product_shape("explain", left.shape, right.shape)
     if 0 in shape:
         raise ValueError(f"explain: the product has shape {shape}, so there is nothing to compute")
     choice, report = dtypes.required("explain", left.dtype, right.dtype, dtype), Report.layout()
+    if isinstance(right, Packed):
+        right, choice = right.panels(left.dtype, dtype)
     c = np.empty(shape, choice.dtype)  # never touched, so it takes no memory
     native_multiply()(choice.table, left, right, c, None, 0, ctypes.addressof(report))
     return _read(report.product, report.plan, math.prod(shape))

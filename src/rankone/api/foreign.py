@@ -1,8 +1,10 @@
-"""PyTorch tensors and DLPack objects as NumPy arrays, and back, sharing their memory."""
+"""PyTorch tensors and other libraries' arrays as NumPy arrays, and back, sharing their memory."""
 
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache, reduce
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -10,33 +12,45 @@ from numpy.typing import DTypeLike, NDArray
 # DLPack's device types for memory that a CPU reads: plain, and pinned by CUDA or ROCm.
 _HOST_DEVICES = (1, 3, 11)
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
-@lru_cache
+
+def per_type(function: _Function) -> _Function:
+    """Cache a function of types, which mypy doesn't know to be hashable."""
+    return cast(_Function, lru_cache(function))
+
+
+@per_type
 def is_tensor_type(kind: type) -> bool:
     """No type can be PyTorch's until the user has imported it."""
     torch = sys.modules.get("torch")
     return torch is not None and issubclass(kind, torch.Tensor)
 
 
-def any_tensor(*operands: object) -> bool:
-    return True in map(is_tensor_type, map(type, operands))
-
-
-def from_tensor(tensor: Any) -> NDArray[Any]:
+def from_tensor(tensor: Any, who: str) -> NDArray[Any]:
+    forward = sys.modules["torch.autograd.forward_ad"]
+    # Tangents exist only within a dual level, and reading the level is far quicker than unpacking.
+    if forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None:
+        raise ValueError(
+            f"{who} has a forward-mode tangent, which rankone doesn't compute: pass tensor.detach()"
+        )
     try:
         array: NDArray[Any] = tensor.numpy()
-    except (TypeError, RuntimeError):  # it refuses every case that needs more thought
-        array = _from_odd_tensor(tensor)
+    except (TypeError, RuntimeError):  # it refuses every other case that needs more thought
+        try:
+            array = _from_odd_tensor(tensor, who)
+        except (TypeError, RuntimeError) as error:  # sparse, quantised, masked, nested and so on
+            raise TypeError(f"{who} is not a plain dense tensor. PyTorch says: {error}") from None
     return array
 
 
-def _from_odd_tensor(tensor: Any) -> NDArray[Any]:
+def _from_odd_tensor(tensor: Any, who: str) -> NDArray[Any]:
     torch = sys.modules["torch"]
     if not tensor.is_cpu:
-        raise ValueError(f"the tensor is on {tensor.device}, and rankone needs it on the CPU")
+        raise ValueError(f"{who} is on {tensor.device}, and rankone needs it on the CPU")
     if tensor.requires_grad and torch.is_grad_enabled():
         raise ValueError(
-            "the tensor needs gradients, which rankone doesn't compute: "
+            f"{who} needs gradients, which rankone doesn't compute: "
             "pass tensor.detach(), or work under torch.no_grad()"
         )
     if tensor.is_conj() or tensor.is_neg():  # its memory doesn't hold its values yet
@@ -49,11 +63,11 @@ def _from_odd_tensor(tensor: Any) -> NDArray[Any]:
     return array
 
 
-def for_writing(tensor: Any) -> NDArray[Any]:
+def for_writing(tensor: Any, who: str) -> NDArray[Any]:
     """The memory of a tensor that is about to be overwritten."""
     if tensor.is_conj() or tensor.is_neg():
-        raise ValueError("can't write to a lazily conjugated or negated view of a tensor")
-    array = from_tensor(tensor)
+        raise ValueError(f"{who} is a lazily conjugated or negated view, which can't be written")
+    array = from_tensor(tensor, who)
     if not tensor.is_inference():  # autograd must notice, if it has saved the old values
         sys.modules["torch"].autograd.graph.increment_version(tensor)
     return array
@@ -77,22 +91,27 @@ def numpy_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """NumPy's dtype for one of its own or of PyTorch's."""
     torch = sys.modules["torch"]
     sample: NDArray[Any] = (
-        from_tensor(torch.empty(0, dtype=dtype, device="cpu"))
+        from_tensor(torch.empty(0, dtype=dtype, device="cpu"), "dtype")
         if isinstance(dtype, torch.dtype)
         else np.empty(0, dtype)
     )
     return sample.dtype
 
 
-def from_dlpack(operand: Any) -> NDArray[Any]:
-    device, _ = operand.__dlpack_device__()
-    if device not in _HOST_DEVICES:
-        raise ValueError(
-            f"the {type(operand).__name__} is on DLPack device type {int(device)}, "
-            "and rankone needs it on the CPU"
-        )
-    # NumPy's own protocol carries dtypes that its DLPack reader refuses, such as JAX's bfloat16.
-    return np.asarray(operand) if hasattr(operand, "__array__") else np.from_dlpack(operand)
+def from_other(operand: Any, who: str) -> Any:
+    """Anything else as an array, which is a masked one if that is what the operand holds."""
+    if hasattr(operand, "__dask_graph__"):  # its own conversion would drop its chunks' masks
+        operand = operand.compute()
+    if hasattr(operand, "__dlpack_device__"):
+        with suppress(BufferError):  # a sharded array has no one device, and gathers itself
+            if (device := operand.__dlpack_device__()[0]) not in _HOST_DEVICES:
+                raise ValueError(
+                    f"{who} is on DLPack device type {int(device)}, and rankone needs it on the CPU"
+                )
+        # NumPy's own protocol carries dtypes that its DLPack reader refuses, such as bfloat16.
+        if not hasattr(operand, "__array__"):
+            return np.from_dlpack(operand)
+    return np.asanyarray(operand)
 
 
 @cache

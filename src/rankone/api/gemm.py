@@ -16,8 +16,10 @@ from rankone.api.operands import (
     as_output,
     overlaps_itself,
     product_shape,
+    rules_for,
 )
 from rankone.api.packed import Packed, packed_choice
+from rankone.api.passes import assign
 from rankone.kernels.epilogue import Scale
 from rankone.runtime import routes
 from rankone.runtime.entry import native_multiply
@@ -41,12 +43,14 @@ def gemm(a: ArrayLike, b: ArrayLike, c: Output, *, alpha: complex = 1, beta: com
     """
     if _done_at_once(a, b, c, alpha, beta):
         return c
-    left, output = as_array(a), _writable(c)
-    right = b.panels(left.dtype)[0] if isinstance(b, Packed) else as_array(b)
-    alpha, beta = _number("alpha", alpha), _number("beta", beta)
+    factors = [as_array(a, "gemm: a"), b if isinstance(b, Packed) else as_array(b, "gemm: b")]
+    left, right = rules_for(type(a), type(b)).promote(factors)
+    alpha, beta, output = _number("alpha", alpha), _number("beta", beta), _writable(c)
     if not output.dtype.isnative:
-        output[...] = gemm(left, b, as_array(output), alpha=alpha, beta=beta)
+        assign(output, gemm(left, right, as_array(output, "gemm: c"), alpha=alpha, beta=beta))
         return c
+    if isinstance(right, Packed):
+        right = right.panels(left.dtype)[0]
     if alpha == 0 or left.shape[-1:] == (0,):  # no terms, so not even an infinite alpha matters
         _check_shapes(left, right, output)
         left, right, alpha = left[..., :0], right[..., :0, :] if right.ndim > 1 else right[:0], 0
@@ -70,7 +74,7 @@ def _done_at_once(a: Any, b: Any, c: Any, alpha: Any, beta: Any) -> bool:
 
 
 def _writable(c: object) -> Array:
-    if not isinstance(c, np.ndarray) and not isinstance(c := as_output(c), np.ndarray):
+    if not isinstance(c := as_output(c, "gemm: c"), np.ndarray):
         raise TypeError(f"gemm updates c in place, so it must be an array, not {type(c).__name__}")
     if not c.flags.writeable:
         raise ValueError("gemm: c is read-only")
@@ -93,8 +97,10 @@ def _check_shapes(a: Array, b: Array, c: Array) -> None:
 def _number(name: str, value: Any) -> complex:
     if type(value) in _PLAIN_NUMBERS:
         number: complex = value
-    elif np.ndim(value) == 0 and np.can_cast(np.asarray(value).dtype, complex, "same_kind"):
-        number = np.asarray(value).item()
+    elif (array := as_array(value, f"gemm: {name}")).ndim == 0 and np.can_cast(
+        array.dtype, complex, "same_kind"
+    ):
+        number = array.item()
     else:
         raise TypeError(f"gemm: {name} must be a number, not {type(value).__name__}")
     return number if number.imag else number.real

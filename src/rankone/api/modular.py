@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rankone.api.operands import Array, DType, as_array, product_shape
+from rankone.api.operands import Array, DType, as_array, product_shape, rules_for
+from rankone.api.passes import PIECE, copied, pieces
 from rankone.codegen import Target
 from rankone.kernels.catalogue import Recipe
 from rankone.kernels.modular import LONGEST_K, method_for
@@ -27,7 +28,7 @@ def matmul_mod(a: ArrayLike, b: ArrayLike, modulus: SupportsIndex) -> Any:
 
     The operands may hold integers of any size and sign. Shapes are as for matmul.
     """
-    modulus = _checked(modulus)
+    modulus, wrap = _checked(modulus), rules_for(type(a), type(b)).wrap
     left, right = _integers("a", a, modulus), _integers("b", b, modulus)
     c = np.empty(product_shape("matmul_mod", left.shape, right.shape), np.int64)
     k = left.shape[-1]
@@ -38,11 +39,11 @@ def matmul_mod(a: ArrayLike, b: ArrayLike, modulus: SupportsIndex) -> Any:
             )
             for half in (slice(k // 2), slice(k // 2, k))
         )
-        return (first - modulus + second) % modulus
+        return wrap((first - modulus + second) % modulus)
     method = _method(modulus, k, routes.target())
     left, right = _residues(left, modulus, method.dtype), _residues(right, modulus, method.dtype)
     native_multiply()(method.table, left, right, c, None, method.address, 0)
-    return c if c.ndim else c[()]
+    return wrap(c if c.ndim else c[()])
 
 
 def _checked(modulus: SupportsIndex) -> int:
@@ -57,11 +58,11 @@ def _checked(modulus: SupportsIndex) -> int:
 
 
 def _integers(name: str, operand: ArrayLike, modulus: int) -> Array:
-    array = as_array(operand)
+    array = as_array(operand, f"matmul_mod: {name}")
     if array.dtype.kind in "iu":
         return array
     if array.dtype.kind == "b":
-        return array.astype(np.uint8)
+        return copied(array, np.uint8)
     if array.dtype.kind != "O" and not isinstance(operand, list | tuple):
         raise TypeError(f"matmul_mod takes integers, and {name} holds {array.dtype}")
     # NumPy makes objects of huge integers, and floats of an empty list or of [-1, 2**63].
@@ -75,7 +76,12 @@ def _integers(name: str, operand: ArrayLike, modulus: int) -> Array:
 def _residues(x: Array, modulus: int, dtype: DType) -> Array:
     """Congruent numbers of `dtype`, centred on zero. Modulo 2, only their last bits are read."""
     if modulus == 2:
-        return x.astype(dtype, copy=False)
+        return x if x.dtype == dtype else copied(x, dtype)
+    if x.size > PIECE:
+        whole = np.empty_like(x, dtype)
+        for index in pieces(x):
+            whole[index] = _residues(x[index], modulus, dtype)
+        return whole
     # Read as unsigned, a negative number is too large, so one pass checks both ends.
     if x.view(f"u{x.itemsize}").max(initial=0) >= min(modulus, np.iinfo(x.dtype).max + 1):
         x = x.astype(x.dtype.kind + "8", copy=False)

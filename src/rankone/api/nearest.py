@@ -3,14 +3,16 @@
 import ctypes
 import math
 import operator
-from functools import cache
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rankone.api import dtypes, foreign
-from rankone.api.operands import Array, DType, as_array
+from rankone.api import dtypes, exact
+from rankone.api.operands import Array, DType, as_array, rules_for
+from rankone.api.passes import assign, copied, pieces
 from rankone.codegen import jit
 from rankone.kernels.arithmetic import Arithmetic
 from rankone.kernels.catalogue import Recipe
@@ -42,12 +44,12 @@ def nearest(
 
     queries is (..., d), points is (n, d) and both results are (..., k). Ties go to the lower
     index. The metric is "euclidean", "cosine" (1 - cos), "dot" (largest first) or "hamming" (the
-    number of booleans that differ). Distances are worked out directly, in float64.
+    number of booleans that differ). Distances are float64, from the data as given.
     """
     name = metric.strip().lower() if isinstance(metric, str) else ""
     if name not in METRICS:
         raise ValueError(f"nearest: metric must be one of {', '.join(METRICS)}, not {metric!r}")
-    x, y = as_array(queries), as_array(points)
+    x, y = as_array(queries, "nearest: queries"), as_array(points, "nearest: points")
     if y.ndim != 2 or x.shape[-1:] != y.shape[1:]:
         raise ValueError(
             f"nearest needs queries of shape (..., d) and points of (n, d), "
@@ -58,16 +60,26 @@ def nearest(
     if not 1 <= (k := operator.index(k)) <= len(y):
         raise ValueError(f"nearest: k must be from 1 to the number of points, {len(y)}, not {k}")
 
+    if x.ndim > 2 and not _flattens(x):
+        x = copied(x, order="C")
     shape, rows = (*x.shape[:-1], k), x.reshape(math.prod(x.shape[:-1]), y.shape[1])
     # Rows that overflow float32 are expected, and `margins` counts on the usual summation order.
     with np.errstate(all="ignore"), batch_invariant():
         distances, indices = _search(METRICS[name], rows, y, k)
+        exact.correct(name, partial(_search, METRICS[name]), rows, y, distances, indices)
     if name == "dot":
-        np.negative(distances, out=distances)
+        for index in pieces(distances):
+            distances[index] = 0 - distances[index]
     elif name == "hamming":
-        distances = distances.astype(np.int64)
-    wrap = foreign.to_tensor if foreign.any_tensor(queries, points) else np.asarray
+        distances = copied(distances, np.int64)
+    wrap = rules_for(type(queries), type(points)).wrap
     return wrap(distances.reshape(shape)), wrap(indices.reshape(shape))
+
+
+def _flattens(queries: Array) -> bool:
+    """Whether all axes but the last step as one."""
+    axes = [axis for axis in zip(queries.shape[:-1], queries.strides, strict=False) if axis[0] > 1]
+    return all(outer == length * inner for (_, outer), (length, inner) in pairwise(axes))
 
 
 @cache
@@ -151,7 +163,7 @@ def _frame(metric: Metric, queries: Array, points: Array) -> tuple[Array, int, i
 
 def _search(metric: Metric, queries: Array, points: Array, k: int) -> tuple[Array, Array]:
     table, (m, d), n = _table(metric, queries.dtype, points.dtype), queries.shape, len(points)
-    distances, indices = np.full((m, k), np.inf), np.empty((m, k), np.int64)
+    distances, indices = assign(np.empty((m, k)), np.inf), np.empty((m, k), np.int64)
     if m == 0:
         return distances, indices
     x = _Side("queries", metric, queries, _QUERY_CHUNK)
@@ -173,7 +185,8 @@ def _search(metric: Metric, queries: Array, points: Array, k: int) -> tuple[Arra
         search.distances, search.indices = best.ctypes.data, found.ctypes.data
         for subset in (points[::step] for step in _STEPS if n // step >= k):
             # Placeholders at the k-th distance so far, which lose a tie with any real point.
-            best[:, 1:], found[:] = best[:, :1], n
+            assign(best, best[:, :1].copy())
+            assign(found, n)
             for j in range(0, len(subset), y.chunk):
                 columns = subset[j : j + y.chunk]
                 b, search.points = y.prepare(columns, centre, y_exponent).T, _matrix(columns)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from rankone.api import dtypes, foreign
+from rankone.api import dtypes
 from rankone.api.dtypes import Choice
-from rankone.api.operands import Array, DType, as_array, as_output, has_own_rules, product_shape
+from rankone.api.operands import Array, DType, as_array, product_shape
+from rankone.api.passes import copied
 from rankone.codegen import CACHE_LINE, Target, jit
 from rankone.kernels.arithmetic import Arithmetic
 from rankone.kernels.catalogue import Recipe
@@ -19,8 +20,6 @@ from rankone.kernels.packing import pack_function
 from rankone.kernels.tile import main_tile
 from rankone.runtime import routes
 from rankone.runtime.entry import native_multiply
-from rankone.runtime.gufunc import own_gufunc
-from rankone.runtime.settings import batch_invariant
 
 _PIECE = 32 << 20  # bytes packed by one native call, after which Python sees Ctrl-C
 _Packer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
@@ -59,7 +58,7 @@ class Layout(NamedTuple):
         shape, strides = (k, -(-n // nr), nr), (row, nr * column, panels.itemsize)
         memory: Any = panels.base
         padded = np.ndarray(shape, panels.dtype, memory, -memory.ctypes.data % CACHE_LINE, strides)
-        return padded.reshape(k, shape[1] * nr)[:, :n].copy()
+        return copied(copied(padded, order="C").reshape(k, shape[1] * nr)[:, :n], order="C")
 
 
 @cache
@@ -75,7 +74,7 @@ class Packed:
     ndim = 2
 
     def __init__(self, b: ArrayLike) -> None:
-        matrix = as_array(b)
+        matrix = as_array(b, "pack: b")
         if matrix.ndim != 2:
             raise ValueError(f"pack takes a matrix of shape (k, n), not one of {matrix.shape}")
         element = dtypes.required_element("pack", matrix.dtype)
@@ -83,9 +82,10 @@ class Packed:
         self._layout = Layout.of(choice.recipe)
         self._own = self._layout.pack(matrix)
         # Where packing converts the elements, only a copy can give them back.
-        self._copy = None if self._layout.arithmetic.item == element else matrix.copy()
+        self._copy = None if self._layout.arithmetic.item == element else copied(matrix, order="C")
         self._layouts = {self._layout: self._own}
         self._routes: dict[DType | tuple[DType, DType], tuple[Array, Choice]] = {}
+        self._rounded: dict[DType, Packed] = {}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -99,7 +99,7 @@ class Packed:
     def nbytes(self) -> int:
         """The memory that it holds."""
         held: list[Any] = [self._copy, *(panels.base for panels in list(self._layouts.values()))]
-        return sum(array.nbytes for array in held if array is not None)
+        return sum(x.nbytes for x in [*held, *self._rounded.values()] if x is not None)
 
     def panels(self, left: DType, wanted: DTypeLike | None = None) -> tuple[Array, Choice]:
         """For rankone's own use: the driver's right operand, and the kernels that can read it."""
@@ -113,20 +113,32 @@ class Packed:
             route = self._routes[key] = self._layouts[layout], choice
         return route
 
+    def rounded(self, dtype: DType) -> "Packed":
+        """For rankone's own use: the matrix as PyTorch's promotion rounds it, packed once."""
+        if dtype not in self._rounded:
+            self._rounded[dtype] = Packed(copied(self.__array__(), dtype))
+        return self._rounded[dtype]
+
+    def known_product(self, a: Any) -> Any:
+        """For rankone's own use: a @ self, or None unless a is an array of a dtype seen before."""
+        route = self._routes.get(a.dtype) if type(a) is np.ndarray else None
+        return route and multiply("matmul", route[1].table, a, route[0], route[1].dtype)
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a packed matrix can't be made an array without a copy")
-        matrix = self._layout.unpack(self._own) if self._copy is None else self._copy.copy()
+        matrix = self._layout.unpack(self._own) if self._copy is None else copied(self._copy)
         return np.asarray(matrix, dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # Stored pickles name rankone.api.packed.pack, so that name must stay for good.
         return pack, (self.__array__(),)
 
     def __repr__(self) -> str:
         return f"Packed(shape={self.shape}, dtype={self.dtype})"
 
     def __rmatmul__(self, a: Any) -> Any:
-        return self.product(a)
+        return self.__array_ufunc__(np.matmul, "__call__", a, self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if ufunc is not np.matmul or isinstance(inputs[0], Packed) or inputs[-1] is not self:
@@ -134,29 +146,11 @@ class Packed:
                 "a packed matrix can only be the right operand of a matrix product; "
                 "numpy.asarray gives the plain one"
             )
-        return self.product(inputs[0], *keywords.pop("out", ()), **keywords)
+        if not keywords and (result := self.known_product(inputs[0])) is not None:
+            return result
+        from rankone.api.matmul import matmul  # which imports this module
 
-    def product(self, a: Any, out: Any = None, **keywords: Any) -> Any:
-        """matmul(a, self, out, **keywords)."""
-        usual = type(a) is np.ndarray and out is None and not keywords
-        if usual and (route := self._routes.get(a.dtype)):
-            return multiply("matmul", route[1].table, a, route[0], route[1].dtype)
-        if foreign.any_tensor(a, out):
-            result = self.product(as_array(a), as_output(out), **keywords)
-            return foreign.to_tensor(result) if out is None else out
-        if has_own_rules(a) or (out is not None and has_own_rules(out)):
-            return np.matmul(a, self.__array__(), out=out, **keywords)
-        a, wanted = as_array(a), keywords.get("dtype")
-        if keywords.keys() <= {"dtype"} and dtypes.choose(a.dtype, self.dtype, wanted):
-            panels, choice = self.panels(a.dtype, wanted)
-            result = multiply("matmul", choice.table, a, panels, choice.dtype)
-            if out is None:
-                return result
-            if np.shape(out) == result.shape:
-                np.copyto(out, result)
-                return out
-        with batch_invariant():  # slower, and the same bits
-            return own_gufunc()(a, self.__array__(), out=out, **keywords)
+        return matmul(*inputs, **keywords)
 
 
 def pack(b: ArrayLike | Packed) -> Packed:

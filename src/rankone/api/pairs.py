@@ -11,6 +11,7 @@ import numpy as np
 
 from rankone.api import dtypes
 from rankone.api.operands import Array, DType
+from rankone.api.passes import PIECE, in_order, pieces
 from rankone.runtime.entry import native_multiply
 
 Lengths: TypeAlias = dict[str, int]
@@ -61,12 +62,14 @@ class Term:
         """To one axis for each group of labels, of length 1 if we lack them. It may copy."""
         owned = [only(group, self.strides) for group in groups]
         order = [self.labels.index(label) for group in owned for label in group]
-        shape, moves = tuple(size(group, lengths) for group in owned), []
+        shape, moves = tuple(size(group, lengths) for group in owned), list(Moves())
         if order != sorted(order):
             order += [axis for axis, label in enumerate(self.labels) if label == UNIT]
             moves.append((np.ndarray.transpose, tuple(order)))
         else:
             order = list(range(len(self.labels)))
+        if math.prod(shape) > PIECE and any(len(self.runs(own, lengths)) > 1 for own in owned):
+            moves.append((in_order, "C"))  # the copy that reshape would make in one long call
         if shape != tuple(lengths[self.labels[axis]] for axis in order):
             return (*moves, (np.ndarray.reshape, shape))
         return tuple(moves)
@@ -104,7 +107,8 @@ def plan_pair(
     a_free, b_free = without(kept, b.strides), without(kept, a.strides)
     if not k and not (a_free and b_free):
         c = Term.contiguous(wish, lengths, dtype)
-        return partial(_scale, a.view(wish, lengths), b.view(wish, lengths), dtype), c
+        shape = tuple(lengths[label] for label in wish)
+        return partial(_scale, a.view(wish, lengths), b.view(wish, lengths), shape, dtype), c
 
     m, a_copied = _side(a, a_free, k, size(b_free, lengths), lengths)
     n, b_copied = _side(b, b_free, k, size(a_free, lengths), lengths)
@@ -169,9 +173,17 @@ def _matrices(
     return term.view([*batch, rows, columns], lengths)
 
 
-def _scale(a_moves: Moves, b_moves: Moves, dtype: DType, a: Array, b: Array) -> Array:
+def _scale(
+    a_moves: Moves, b_moves: Moves, shape: tuple[int, ...], dtype: DType, a: Array, b: Array
+) -> Array:
     """With nothing to sum and one side empty, there is no matrix to tile."""
-    return np.asarray(np.multiply(moved(a, a_moves), moved(b, b_moves), dtype=dtype, order="C"))
+    a, b, c = moved(a, a_moves), moved(b, b_moves), np.empty(shape, dtype)
+    if c.size <= PIECE:
+        return np.multiply(a, b, c, dtype=dtype)
+    a, b = np.broadcast_arrays(a, b)
+    for index in pieces(c):
+        np.multiply(a[index], b[index], c[index], dtype=dtype)
+    return c
 
 
 def _multiply(

@@ -61,7 +61,8 @@ class Tropical(Arithmetic):
 
     def admit(self, elements: Value, source: Element) -> Value:
         weights = super().admit(elements, source)
-        if source.kind == "real":
+        # Zero is a weight, so an unsigned type has no value for "no edge" at its low end.
+        if source.kind == "real" or (self.largest and source.scalar.kind == "uint"):
             return weights
         return select(elements == _limits(source)[not self.largest], self.no_edge, weights)
 
@@ -103,7 +104,7 @@ class WholeWeights(Epilogue):
         joined = sums >= -reach if largest else sums <= reach
         weights = select(joined, sums, 0)
         # The limit that means "no edge" is no weight.
-        low, high = max(least + largest, -reach), min(most - (not largest), reach)
+        low, high = max(least + (largest and least < 0), -reach), min(most - (not largest), reach)
         with when(any_lane(joined & ((weights < low) | (weights > high)))):
             site.parameters.of(I64)[0] = 1
         if total == FLOAT64:  # a float that is out of range converts to nothing definite
