@@ -1,18 +1,18 @@
 """Matrix multiplication for Python, written in Python."""
 
 import sys
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from rankone.api import threadpools  # noqa: F401 (registers with threadpoolctl)
 from rankone.codegen import jit as _jit
 from rankone.codegen.lifetime import keep as _keep
+from rankone.locks import imported as _imported
 
 __version__ = "0.1.0"
 
 
 def _fallback(*arguments: object, **keywords: object) -> object:
-    return import_module("rankone.api.matmul")._matmul(*arguments, **keywords)
+    return _imported("rankone.api.matmul")._matmul(*arguments, **keywords)
 
 
 # The native entry calls `matmul`'s Python half, but another function may be the first to link it.
@@ -57,8 +57,8 @@ else:
         if name not in _HOMES:
             raise AttributeError(f"module 'rankone' has no attribute {name!r}")
         # `rankone run` loads our modules when NumPy arrives, and must find none of them half run.
-        import_module("numpy")
-        found = globals()[name] = getattr(import_module(f"rankone.{_HOMES[name]}"), name)
+        _imported("numpy")
+        found = globals()[name] = getattr(_imported(f"rankone.{_HOMES[name]}"), name)
         return found
 
     # A signal handler or a finalizer is a bad place for an import, so load the core now if we may.

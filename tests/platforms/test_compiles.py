@@ -45,7 +45,7 @@ def target_of(cpu):
 
 def outside_symbols(code, target):
     """What the object file leaves for the loader to find."""
-    image = jit._compile(code, "kernel", Module(target))
+    image = jit._compile(code, "kernel", Module(target)).partition(b"\n")[2]
     elf = llvm.ObjectFileRef.from_data(image)
     sections = {section.name(): section.data() for section in elf.sections() if section.name()}
     return {

@@ -200,7 +200,8 @@ def test_under_a_memory_cap():
             rankone.matmul(a[:600, :300], a[:300], out=c[:600])
         print(c[:600].min() == c[:600].max() == 300)
     """
-    assert run_python(source).split() == ["True", "True"]
+    # With one heap, malloc can't fall back on the room that the compiler's thread has reserved.
+    assert run_python(source, MALLOC_ARENA_MAX=1).split() == ["True", "True"]
 
 
 @linux_only

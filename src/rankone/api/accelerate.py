@@ -1,17 +1,16 @@
 """`accelerate`: our loops inside NumPy's own product ufuncs."""
 
-import threading
 from typing import Self
 
 import numpy as np
 
+from rankone.locks import changing
 from rankone.runtime import abi, gufunc, settings
 
 # The dtypes that keep NumPy's loop. vecmat and vecdot conjugate their first operand, which our
 # loops never do, and a BLAS dot has less to set up than they have.
 _LEFT_TO_NUMPY = {"matmul": "", "matvec": "", "vecmat": "FD", "vecdot": "fdFD"}
 
-_lock = threading.RLock()
 _holders: set["Acceleration"] = set()
 _displaced: list[tuple[np.ufunc, int, int]] = []  # NumPy's loops, with their dtype numbers
 
@@ -22,7 +21,7 @@ class Acceleration:
     def __enter__(self) -> Self:
         settings.read_environment()  # a bad setting is reported here, and not by some later `@`
         loops = _our_loops()  # all that can fail comes before the first change
-        with _lock:
+        with changing:
             if not _holders:
                 for ufunc, number, loop in loops:
                     _displaced.append((ufunc, number, abi.replace_loop(ufunc, number, loop)))
@@ -34,7 +33,7 @@ class Acceleration:
 
     def restore(self) -> None:
         """End this claim. Doing so again changes nothing."""
-        with _lock:
+        with changing:
             _holders.discard(self)
             while _displaced and not _holders:
                 abi.replace_loop(*_displaced.pop())

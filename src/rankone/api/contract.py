@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
+from opt_einsum.parser import parse_einsum_input
 
 from rankone.api import dtypes
 from rankone.api.contraction import Layout, Path, plan
@@ -225,8 +226,6 @@ def _einsum_plan(
     subscripts: str, optimize: Any, dtype: DType | None, casting: Any, *layouts: Layout
 ) -> Plan | None:
     """None if it is NumPy's to do, as one operand is: that is a view or a plain sum."""
-    from opt_einsum.parser import parse_einsum_input
-
     dtype = _result_dtype(dtype, layouts) if layouts else None
     if dtype is None or (len(layouts) == 1 and not dtypes.is_bfloat16(dtype)):
         return None

@@ -5,6 +5,7 @@ from string import ascii_letters
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import opt_einsum
 
 from rankone.api.operands import Array, DType
 from rankone.api.pairs import UNIT, Lengths, Moves, Step, Term, moved, only, plan_pair, without
@@ -126,8 +127,6 @@ def _path(terms: list[Term], output: str, lengths: Lengths, order: str | Path) -
         return order
     if len(terms) <= 2:
         return [range(len(terms))]
-    import opt_einsum
-
     equation = ",".join("".join(term.strides) for term in terms) + "->" + without(output, UNIT)
     shapes = [tuple(lengths[label] for label in term.strides) for term in terms]
     path: Path = opt_einsum.contract_path(equation, *shapes, shapes=True, optimize=order)[0]

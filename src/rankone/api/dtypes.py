@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from rankone.api.operands import DType
+from rankone.codegen.stage import staged
 from rankone.kernels.catalogue import Recipe
 from rankone.kernels.elements import BFLOAT16, Element
 from rankone.runtime import routes
@@ -32,6 +33,7 @@ def choose(a: DType, b: DType, wanted: DTypeLike | None = None) -> Choice | None
 
 
 @cache
+@staged
 def _choose(a: DType, b: DType, wanted: DType | None, characters: str) -> Choice | None:
     """`characters` is only part of the cache's key."""
     a_element, b_element = element_of(a), element_of(b)

@@ -1,30 +1,27 @@
 """From a Function to machine code that this process can call."""
 
 import ctypes
-import mmap
-import os
 import re
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import count
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from rankone import locks
 from rankone.codegen import disk
 from rankone.codegen.control import Function
 from rankone.codegen.lifetime import keep
 from rankone.codegen.module import Module, Observer
+from rankone.codegen.stage import CompileError as CompileError
+from rankone.codegen.stage import has_room, staged
 from rankone.codegen.targets import Target, runnable_targets
 from rankone.codegen.types import ADDRESS, F32, F64, I32, I64
 
-# Held around all use of LLVM, and across a fork so that no child inherits LLVM half way through.
-lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+# llvmlite's own lock has no fork handler, and Numba takes it too.
+locks.hold_across_forks(llvm.ffi.lib._lock._lock)
 
 _C_TYPES = {
     None: None,
@@ -48,10 +45,6 @@ _loaded: dict[str, int] = {}
 _uncached = count()
 
 
-class CompileError(RuntimeError):
-    """Generated code could not be compiled or linked."""
-
-
 @cache
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()  # not only this CPU's, so that others' assembly can be read
@@ -71,24 +64,30 @@ def _engine() -> Any:
 
 
 def _require_room(size: int) -> None:
-    """LLVM ends the process if an allocation fails, so see first that this much can be had."""
-    try:
-        mmap.mmap(-1, size, access=mmap.ACCESS_COPY).close()
-    except OSError:
-        raise MemoryError(f"rankone needs {size >> 20} MiB free to make a kernel") from None
+    if not has_room(size):
+        raise MemoryError(f"rankone needs {size >> 20} MiB free to make a kernel")
 
 
-def _optimised(code: Function, name: str, module: Module, quick: bool = False) -> Any:
+@contextmanager
+def _optimised(code: Function, name: str, module: Module, quick: bool = False) -> Iterator[Any]:
+    """LLVM's module. It is freed here: the collector might free its context first, and crash."""
     target = module.target
     code.define(module, export_as=name)
     _require_room(_ROOM_TO_COMPILE)
     machine = _machine(target)
-    try:
-        parsed = llvm.parse_assembly(module.ir, llvm.create_context())
-        parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
-        parsed.verify()
-    except RuntimeError as error:
-        raise CompileError(f"LLVM rejected {code.write.__name__}: {error}") from None
+    with ExitStack() as owned:
+        try:
+            context = owned.enter_context(llvm.create_context())
+            parsed = owned.enter_context(llvm.parse_assembly(module.ir, context))
+            parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
+            parsed.verify()
+        except RuntimeError as error:
+            raise CompileError(f"LLVM rejected {code.write.__name__}: {error}") from None
+        _run_passes(parsed, machine, quick)
+        yield parsed
+
+
+def _run_passes(parsed: Any, machine: Any, quick: bool) -> None:
     # Our code says how it is vectorised and unrolled, and LLVM must leave that alone.
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = False
@@ -98,26 +97,33 @@ def _optimised(code: Function, name: str, module: Module, quick: bool = False) -
     for step in _QUICK_PASSES if quick else ():
         getattr(passes, f"add_{step}_pass")()
     passes.run(parsed, builder)
-    return parsed
 
 
 def _compile(code: Function, name: str, module: Module, quick: bool = False) -> bytes:
-    parsed = _optimised(code, name, module, quick)
-    needed = [
-        item.name for item in [*parsed.functions, *parsed.global_variables] if item.is_declaration
-    ]
-    image: bytes = _machine(module.target).emit_object(parsed)
-    needed += [helper.decode() for helper in _RUNTIME_HELPER.findall(image)]
-    _engine()  # makes the process's own symbols visible
-    for symbol in needed:
-        if not symbol.startswith("llvm.") and not llvm.address_of_symbol(symbol):
-            raise CompileError(f"{code.write.__name__} needs {symbol}, which this process lacks")
-    return image
+    """A line that lists the symbols that the code needs, and then its object file."""
+    with _optimised(code, name, module, quick) as parsed:
+        declared = [
+            x.name for x in [*parsed.functions, *parsed.global_variables] if x.is_declaration
+        ]
+        image: bytes = _machine(module.target).emit_object(parsed)
+    needed = [symbol.encode() for symbol in declared if not symbol.startswith("llvm.")]
+    return b" ".join(needed + _RUNTIME_HELPER.findall(image)) + b"\n" + image
 
 
-def _link(image: bytes, name: str) -> int:
+def _link(compiled: bytes, name: str) -> int:
     _require_room(_ROOM_TO_LINK)
-    engine = _engine()
+    try:
+        llvm.check_jit_execution()
+    except OSError:
+        raise CompileError(
+            "rankone runs code that it generates, and this system forbids executable memory, "
+            "as SELinux or systemd's MemoryDenyWriteExecute can"
+        ) from None
+    engine = _engine()  # it makes the process's own symbols visible
+    needed, _, image = compiled.partition(b"\n")
+    for symbol in needed.decode().split():
+        if not llvm.address_of_symbol(symbol):
+            raise CompileError(f"{name} needs {symbol}, which this process lacks")
     engine.add_object_file(llvm.ObjectFileRef.from_data(image))
     engine.finalize_object()
     address: int = engine.get_function_address(name)
@@ -128,10 +134,10 @@ def _link(image: bytes, name: str) -> int:
 
 def define_symbol(name: str, address: int) -> None:
     """Give an address a name, so that cached code can refer to it in any process."""
-    with lock:
-        llvm.add_symbol(name, address)
+    llvm.add_symbol(name, address)
 
 
+@staged
 def load(
     target: Target, generate: Callable[..., Function], *descriptors: object, quick: bool = False
 ) -> int:
@@ -143,28 +149,27 @@ def load(
         llvm.llvm_version_info, target, generate.__module__, generate.__name__, descriptors, quick
     )
     name = f"rankone_{generate.__name__}_{key}"
-    with lock:
-        if key not in _loaded:
-            image = disk.read(key)
-            if image is None:
-                image = _compile(generate(*descriptors), name, Module(target), quick)
-                disk.write(key, image)
-            _loaded[key] = _link(image, name)
-        return _loaded[key]
+    if key not in _loaded:
+        compiled = disk.read(key)
+        if compiled is None:
+            compiled = _compile(generate(*descriptors), name, Module(target), quick)
+            disk.write(key, compiled)
+        if key not in _loaded:  # a finalizer may have multiplied meanwhile
+            _loaded[key] = _link(compiled, name)
+    return _loaded[key]
 
 
+@staged
 def compile_callable(code: Function, target: Target, observer: Observer | None = None) -> Any:
     """`code` as a ctypes function, which releases the GIL. It is compiled anew, never cached."""
-    with lock:
-        name = f"rankone_{next(_uncached)}"
-        address = _link(_compile(code, name, Module(target, observer)), name)
+    name = f"rankone_{next(_uncached)}"
+    address = _link(_compile(code, name, Module(target, observer)), name)
     types: list[Any] = [_C_TYPES[type] for type in (code.returns, *code.types)]
     return ctypes.CFUNCTYPE(*types)(address)
 
 
+@staged
 def assembly(code: Function, target: Target) -> str:
     """What `code` compiles to. The target need not be one that this CPU can run."""
-    with lock:
-        return str(
-            _machine(target).emit_assembly(_optimised(code, code.write.__name__, Module(target)))
-        )
+    with _optimised(code, code.write.__name__, Module(target)) as parsed:
+        return str(_machine(target).emit_assembly(parsed))

@@ -8,6 +8,8 @@ from typing import Any
 from rankone.codegen import Function, Target, jit
 from rankone.codegen.caches import Caches, host_caches
 from rankone.codegen.lifetime import immortal
+from rankone.codegen.publishing import publish
+from rankone.codegen.stage import staged
 from rankone.kernels import stacks
 from rankone.kernels.arithmetic import Arithmetic, Complex
 from rankone.kernels.dots import dot_rows, dots_function
@@ -20,6 +22,7 @@ from rankone.kernels.product import Kernels, Part
 from rankone.kernels.shapes import SLOTS, ShapeTable, Specialised
 from rankone.kernels.strips import strips_function
 from rankone.kernels.tile import main_tile, rows_that_fit
+from rankone.locks import changing
 
 # Loaded code is never freed, so this bounds it, at a few MB, however many shapes a process meets.
 MOST_SPECIALISED = 128
@@ -84,9 +87,10 @@ _tables: dict[Recipe, int] = {}
 recipes: dict[int, Recipe] = {}  # by the address of their Kernels
 
 
+@staged
 def table_for(recipe: Recipe) -> int:
     """The address of the recipe's Kernels. Nothing is compiled until a plan needs it."""
-    with jit.lock:
+    with changing:
         if recipe not in _tables:
             b_is_special = recipe.b_packed or recipe.b_streamed
             transposable = recipe.epilogue.transposable and not b_is_special
@@ -148,18 +152,20 @@ def _new_table(recipe: Recipe) -> Any:
     return table
 
 
+@staged
 def compile_parts(address: int, needs: int) -> None:
     """Make sure that a table has the parts whose bits are set in `needs`."""
     recipe, table = recipes[address], Kernels.layout.from_address(address)
     parts = (ctypes.c_void_p * (max(Part) + 1)).from_address(table.parts)
-    with jit.lock:
+    with changing:
         for part in range(len(parts)):
             if (needs & ~table.ready) >> part & 1:
                 generate, descriptors = recipe.generator(part)
                 parts[part] = jit.load(recipe.target, generate, *descriptors)
-                table.ready |= 1 << part
+                publish(table, "ready", table.ready | 1 << part)
 
 
+@staged
 def specialise(shape_address: int, slot: int) -> int:
     """Compile a Shape's own kernel, enter it in its slot and return its address."""
     entry = immortal(Specialised.layout)
@@ -171,12 +177,13 @@ def specialise(shape_address: int, slot: int) -> int:
         )
         for name, element in zip("abc", (recipe.a, recipe.b, recipe.epilogue.c), strict=True)
     ]
-    with jit.lock:
+    with changing:
         dimensions = (shape.m, shape.n, shape.k)
         code = jit.load(
             recipe.target, stacks.stack_function, recipe.arithmetic.lanewise, *dimensions, *operands
         )
         entry.code, entry.next = code, _lists[slot]
-        _lists[slot], _spent[slot] = ctypes.addressof(entry), 0
+        publish(_lists, slot, ctypes.addressof(entry))
+        _spent[slot] = 0
         shape_table.room -= 1
     return code

@@ -34,7 +34,7 @@ from rankone.codegen import (
 )
 from rankone.codegen.machine import FloatMode, add_bit_counts
 from rankone.kernels.activations import half_to_the
-from rankone.kernels.arithmetic import RUN, Parts
+from rankone.kernels.arithmetic import RUN, Arithmetic, Parts
 from rankone.kernels.elements import FLOAT64, Element, convert
 from rankone.kernels.integers import Bits
 from rankone.kernels.matrix import Matrix, vector_steps
@@ -178,8 +178,20 @@ class Hamming(Metric):
 
 
 @dataclass(frozen=True)
+class DifferencesOfBytes(Arithmetic):
+    """As `Differences`, with one boolean in each lane."""
+
+    def multiply_add(self, a: Parts, b: Value, sums: Parts) -> Parts:
+        return [sums[0] + (a[0] ^ b)]
+
+
+@dataclass(frozen=True)
 class Differences(Bits):
-    """Counts where two rows of booleans differ. It has no form with vectors along k."""
+    """Counts where two rows of booleans differ."""
+
+    @property
+    def lanewise(self) -> Arithmetic:
+        return DifferencesOfBytes(self.total)
 
     def multiply_add(self, a: Parts, b: Value, sums: Parts) -> Parts:
         return [add_bit_counts(sums[0], a[0] ^ b)]

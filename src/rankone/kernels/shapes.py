@@ -11,6 +11,7 @@ from rankone.codegen import (
     Struct,
     Value,
     Variable,
+    atomics,
     constant,
     loop,
     repeat,
@@ -66,7 +67,7 @@ class ShapeTable(Struct):
 
     def find(self, shape: Shape, slot: Int) -> Pointer:
         """The shape's code, or NULL."""
-        entry, code = Cursor(Pointer(self.lists.of(ADDRESS)[slot])), Cursor(NULL)
+        entry, code = Cursor(Pointer(atomics.read(self.lists.of(ADDRESS) + slot))), Cursor(NULL)
         with repeat(lambda: entry != NULL):
             candidate, same = Specialised(entry), Variable(True)
             for index in loop(Shape.size // 8):

@@ -106,6 +106,15 @@ def _check_layouts() -> None:
         or machine not in ("x86_64", "amd64", "aarch64", "arm64")
     ):
         raise ImportError("rankone needs 64-bit CPython on x86-64 or AArch64")
+    this, main = (
+        ctypes.PYFUNCTYPE(ctypes.c_void_p)((f"PyInterpreterState_{which}", ctypes.pythonapi))()
+        for which in ("Get", "Main")
+    )
+    if this != main:  # native code could take the GIL only for the main one
+        raise ImportError(
+            "rankone can't run in a subinterpreter; with mod_wsgi, set "
+            "WSGIApplicationGroup %{GLOBAL}"
+        )
     sample = np.zeros((3, 10), np.float32)[:, ::2]
     array, dtype = (
         Array.layout.from_address(id(sample)),
@@ -186,6 +195,14 @@ pending_error, check_signals = (
     CFunction("PyErr_Occurred", ADDRESS),
     CFunction("PyErr_CheckSignals", I32),
 )
+error_matches, set_error, clear_error = (
+    CFunction("PyErr_ExceptionMatches", I32),
+    CFunction("PyErr_SetObject"),
+    CFunction("PyErr_Clear"),
+)
+is_exiting = CFunction(
+    "Py_IsFinalizing" if sys.version_info >= (3, 13) else "_Py_IsFinalizing", I32
+)
 holds_gil = CFunction("PyGILState_Check", I32)
 ensure_gil, release_gil = CFunction("PyGILState_Ensure", I32), CFunction("PyGILState_Release")
 save_thread, restore_thread = (
@@ -237,6 +254,11 @@ def holding_gil() -> Iterator[None]:
     release_gil(state)
 
 
+def data_address(array: np.ndarray[Any, Any]) -> int:
+    """`array.ctypes.data`, which is slower and imports a module, and so fails as Python exits."""
+    return int(Array.layout.from_address(id(array)).data)
+
+
 def tuple_item(python_tuple: Pointer, index: Operand) -> Value:
     return (python_tuple + tuple.__basicsize__).of(ADDRESS)[index]
 
@@ -279,25 +301,26 @@ def new_builtin(name: str, code: int, self: int | None, doc: str = "") -> Any:
     return make(ctypes.addressof(definition), self, "rankone")
 
 
-def loop_types(ufunc: np.ufunc) -> list[int]:
-    """The dtype number of each of a product ufunc's loops."""
+def loops_of(ufunc: np.ufunc) -> dict[int, int]:
+    """The address of each of a product ufunc's loops, by dtype number."""
     fields = Ufunc.layout.from_address(id(ufunc))
-    return list(ctypes.string_at(fields.types, 3 * fields.loop_count)[::3])
+    loops = (ctypes.c_void_p * fields.loop_count).from_address(fields.loops)
+    return dict(zip(ctypes.string_at(fields.types, 3 * fields.loop_count)[::3], loops, strict=True))
 
 
 def clone_matmul(loops: dict[int, int]) -> np.ufunc:
-    """A gufunc that is numpy.matmul in every way but these loops, given by dtype number."""
-    original, numbers = Ufunc.layout.from_address(id(np.matmul)), loop_types(np.matmul)
-    table = ctypes.c_void_p * len(numbers)
-    theirs = table.from_address(original.loops)
-    code = table(*(loops.get(number, loop) for number, loop in zip(numbers, theirs, strict=True)))
-    keep(code)
+    """A gufunc that is numpy.matmul in every way but these loops, given by dtype number.
+
+    They are called with data that isn't NULL, as numpy.matmul's never are.
+    """
+    original, numbers = Ufunc.layout.from_address(id(np.matmul)), loops_of(np.matmul) | loops
+    code = keep((ctypes.c_void_p * len(numbers))(*numbers.values()))
     pointer, integer = ctypes.c_void_p, ctypes.c_int
     parameters = [pointer] * 3 + [integer] * 4 + [pointer, pointer, integer, pointer]
     make = python_function(_numpy_api("_UFUNC_API", 31), ctypes.py_object, *parameters)
     clone: np.ufunc = make(
         code,
-        original.loop_data,
+        keep((ctypes.c_void_p * len(numbers))(*[number in loops or None for number in numbers])),
         original.types,
         len(numbers),
         2,

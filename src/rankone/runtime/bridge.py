@@ -16,6 +16,7 @@ from rankone.codegen import (
     Variable,
     atomics,
     call_through,
+    function,
     jit,
     stack,
     subroutine,
@@ -24,6 +25,8 @@ from rankone.codegen import (
 )
 from rankone.codegen.lifetime import immortal
 from rankone.codegen.machine import FloatMode
+from rankone.codegen.publishing import publish
+from rankone.codegen.stage import CompileError
 from rankone.codegen.targets import runnable_targets
 from rankone.runtime import abi
 
@@ -60,18 +63,35 @@ class Callback:
         self._object = abi.python_object(python.__name__, lambda x, y: python(x, y) or 0)
 
     def __call__(self, first: Operand, second: Operand) -> Int:
-        return _call_python(self._object(), first, second)
+        return _call_back(self._object(), first, second)
+
+
+_compile_error = abi.python_object("CompileError", CompileError)
+_too_late = abi.python_object(
+    "too_late", "rankone can't make a new kernel this late in Python's exit"
+)
+_signs_of_teardown = abi.python_object("teardown", (TypeError, AttributeError, ImportError))
+
+
+@function
+def call_python(callee: Pointer, arguments: Pointer, count: Int, keywords: Pointer) -> Pointer:
+    """A vectorcall of our own Python, whose global names all become None at the very end."""
+    result = Pointer(abi.vectorcall(callee, arguments, count, keywords))
+    with when(result == NULL):
+        with when((abi.is_exiting() != 0) & (abi.error_matches(_signs_of_teardown()) != 0)):
+            abi.set_error(_compile_error(), _too_late())
+    return result
 
 
 @subroutine
-def _call_python(callee: Pointer, first: Int, second: Int) -> Int:
+def _call_back(callee: Pointer, first: Int, second: Int) -> Int:
     answer, arguments = Variable(FAILED), stack(16).of(ADDRESS)
     mode = FloatMode()  # what Python does to the flags is not the product's doing
     with abi.holding_gil():
         boxes = [abi.new_int(number) for number in (first, second)]
         with when((boxes[0] != NULL) & (boxes[1] != NULL)):
             arguments[0], arguments[1] = boxes
-            result = abi.vectorcall(callee, arguments, 2, NULL)
+            result = call_python(callee, arguments, 2, NULL)
             with when(result != NULL):
                 answer.set(abi.int_value(result))
                 abi.decref(result)
@@ -113,7 +133,7 @@ def _deferred_function(name: str) -> Function:
 
 def _load_deferred(slot: int, _: int) -> None:
     (wanted,) = (each for each in _deferred.values() if ctypes.addressof(each.code) == slot)
-    wanted.code.value = load_plain(_deferred_function, wanted.name)
+    publish(wanted.code, 0, load_plain(_deferred_function, wanted.name))
 
 
 _load = Callback(_load_deferred)

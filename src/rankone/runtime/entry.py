@@ -37,7 +37,7 @@ from rankone.kernels.plan import Plan
 from rankone.kernels.product import MOST_AXES, Axis, Product
 from rankone.runtime import abi, routes
 from rankone.runtime.abi import Array, Descriptor
-from rankone.runtime.bridge import FAILED, load_plain
+from rankone.runtime.bridge import FAILED, call_python, load_plain
 from rankone.runtime.driver import drive
 
 Arguments: TypeAlias = Annotated[Pointer, ADDRESS]
@@ -84,7 +84,7 @@ def entry_function() -> Function:
         result = _try_matmul(arguments, count, keywords)
         with when(result != abi.not_implemented()):
             leave(result)
-        return Pointer(abi.vectorcall(symbol("rankone_fallback"), arguments, count, keywords))
+        return Pointer(call_python(symbol("rankone_fallback"), arguments, count, keywords))
 
     return entry
 

@@ -17,15 +17,20 @@ from rankone.codegen import (
     Operand,
     Pointer,
     Struct,
+    Variable,
+    call_through,
     function,
+    jit,
     leave,
     repeat,
     select,
     stack,
     subroutine,
+    symbol,
     when,
 )
 from rankone.codegen.machine import raise_flags
+from rankone.codegen.stage import CompileError, staged
 from rankone.kernels.loops import CYCLES_A_POLL
 from rankone.kernels.plan import Plan
 from rankone.kernels.product import Axis, Product
@@ -57,6 +62,7 @@ class Loops(Struct):
 
 _loops, _progress = Shared(Loops), abi.ThreadLocal()
 _loops.python.progress = _progress.key
+_no_kernel = abi.python_object("no_kernel", (CompileError, MemoryError, RecursionError))
 _watchers: list[Callable[[Any, bool], None]] = []
 
 
@@ -71,6 +77,7 @@ def _tell_watchers(product: int, finished: int) -> None:
         watcher(Product.layout.from_address(product), bool(finished))
 
 
+@staged
 def _open_route(number: int, _: int) -> None:
     dtype = DTYPES[number]
     element = routes.element_of(dtype)
@@ -83,8 +90,11 @@ _tell, _open = Callback(_tell_watchers), Callback(_open_route)
 
 
 @cache
+@staged
 def loops_for(name: str) -> dict[int, int]:
     """The addresses of our loops for the ufunc `name`, by dtype number."""
+    for number, loop in abi.loops_of(getattr(np, name)).items():
+        jit.define_symbol(f"rankone_numpy_{name}_{number}", loop)
     address_of = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(load_plain(loops_function, name))
     return {number: address_of(number) for number in DTYPES}
 
@@ -99,7 +109,9 @@ def loops_function(name: str) -> Function:
     lengths, *cores = _CORES[name]
 
     @subroutine
-    def any_loop(data: Addresses, dimensions: Words, steps: Words, number: Int) -> None:
+    def any_loop(
+        data: Addresses, dimensions: Words, steps: Words, number: Int, numpy: Pointer
+    ) -> None:
         sizes: dict[str, Operand] = {"m": 1, "n": 1}
         sizes |= {axis: dimensions[1 + index] for index, axis in enumerate(lengths)}
         count = dimensions[0]
@@ -121,12 +133,22 @@ def loops_function(name: str) -> Function:
                 pending = abi.pending_error()
             with when(pending != NULL):
                 leave()
-        abi.set_thread_local(_loops.native.progress, _multiply(product, number, progress))
+        outcome = Variable(_multiply(product, number, progress))
+        with when((outcome == FAILED) & (numpy != NULL)):
+            with abi.holding_gil():
+                with when(abi.error_matches(_no_kernel()) != 0):
+                    abi.clear_error()
+                    outcome.set(0)
+            with when(outcome == 0):
+                call_through(numpy, data, dimensions, steps, NULL)
+        abi.set_thread_local(_loops.native.progress, outcome)
 
     def typed_loop(number: int) -> Function:
         @function
-        def loop(data: Addresses, dimensions: Words, steps: Words, _: Pointer) -> None:
-            any_loop(data, dimensions, steps, number)
+        def loop(data: Addresses, dimensions: Words, steps: Words, ufunc: Pointer) -> None:
+            # Our own gufunc gives its loops data, and never leaves a product to NumPy.
+            numpy = select(ufunc == NULL, symbol(f"rankone_numpy_{name}_{number}"), NULL)
+            any_loop(data, dimensions, steps, number, numpy)
 
         return loop
 

@@ -14,6 +14,7 @@ from rankone.codegen import (
     Pointer,
     Struct,
     Target,
+    atomics,
     function,
     jit,
     leave,
@@ -22,12 +23,15 @@ from rankone.codegen import (
     when,
 )
 from rankone.codegen.lifetime import immortal, keep
+from rankone.codegen.publishing import publish
+from rankone.codegen.stage import staged
 from rankone.codegen.targets import chosen_target
 from rankone.kernels.catalogue import Recipe, arithmetics_for, table_for
 from rankone.kernels.elements import ELEMENTS, Element
 from rankone.kernels.epilogue import Epilogue
 from rankone.runtime import settings
 
+_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 _SLOTS = 256  # a power of two, and about one for each pair of NumPy's numeric dtypes
 
 
@@ -55,7 +59,8 @@ def _pair(a_number: Any, b_number: Any) -> Any:
 def find(a_number: Int, b_number: Int, wanted: Pointer) -> Pointer:
     """The Route, or NULL until Python has seen such a product."""
     numbers = _pair(a_number, b_number)
-    entry = Cursor(Pointer(symbol("rankone_routes").of(ADDRESS)[numbers & _SLOTS - 1]))
+    slot = symbol("rankone_routes").of(ADDRESS) + (numbers & _SLOTS - 1)
+    entry = Cursor(Pointer(atomics.read(slot)))
     with repeat(lambda: entry != NULL):
         with when((Route(entry).numbers == numbers) & (Route(entry).wanted == wanted)):
             leave(entry)
@@ -63,6 +68,7 @@ def find(a_number: Int, b_number: Int, wanted: Pointer) -> Pointer:
     return NULL
 
 
+@staged
 def add_route(
     a: np.dtype[Any], b: np.dtype[Any], wanted: object, result: np.dtype[Any], table: int
 ) -> None:
@@ -71,13 +77,12 @@ def add_route(
     `wanted` is kept for ever, so it must be one of a few objects, such as numpy.int32.
     """
     numbers = _pair(a.num, b.num)
-    with jit.lock:
-        if (numbers, id(wanted)) not in _known:
-            keep((wanted, result))
-            entry = immortal(Route.layout)
-            entry.__init__(numbers, id(wanted), table, id(result), _lists[numbers % _SLOTS])
-            _lists[numbers % _SLOTS] = ctypes.addressof(entry)
-            _known.add((numbers, id(wanted)))
+    if (numbers, id(wanted)) not in _known:
+        keep((wanted, result))
+        entry = immortal(Route.layout)
+        entry.__init__(numbers, id(wanted), table, id(result), _lists[numbers % _SLOTS])
+        publish(_lists, numbers % _SLOTS, ctypes.addressof(entry))
+        _known.add((numbers, id(wanted)))
 
 
 @cache
@@ -89,8 +94,10 @@ def target() -> Target:
 @cache
 def element_of(dtype: np.dtype[Any]) -> Element | None:
     """None for what our kernels can't read: objects, long doubles, swapped bytes and the like."""
-    wide = dtype.char in "gG"  # on some systems these go by the names of the doubles
-    return ELEMENTS.get(dtype.name) if dtype.isnative and not wide else None
+    # Not `dtype.name`, which imports a module and so fails as Python exits.
+    kind = _KINDS.get(dtype.kind) if dtype.char in "?bBhHiIlLqQefdFD" else None
+    name = f"{kind}{8 * dtype.itemsize}" if kind else dtype.type.__name__
+    return ELEMENTS.get(name) if dtype.isnative else None
 
 
 def open_table(recipe: Recipe) -> int:

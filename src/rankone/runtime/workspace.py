@@ -13,13 +13,15 @@ from rankone.codegen import (
     Pointer,
     Struct,
     atomics,
-    jit,
     leave,
     repeat,
     subroutine,
     when,
 )
 from rankone.codegen.lifetime import immortal, keep
+from rankone.codegen.publishing import publish
+from rankone.locks import changing
+from rankone.runtime import abi
 from rankone.runtime.bridge import FAILED, Callback, Shared
 
 # With huge pages a packed block maps evenly onto L2. NumPy asks for them from 4 MiB up.
@@ -45,14 +47,16 @@ def _grow_workspace(address: int, size: int) -> None:
     capacity = -(-size // _HUGE_PAGE) * _HUGE_PAGE
     # Room to align it, and for a vector that is read across its end.
     memory = _memory[address] = np.empty(capacity + _HUGE_PAGE + CACHE_LINE, np.uint8)
-    space.data, space.capacity = memory.ctypes.data + -memory.ctypes.data % _HUGE_PAGE, capacity
+    start = abi.data_address(memory)
+    space.data, space.capacity = start + -start % _HUGE_PAGE, capacity
 
 
 def _add_workspace(_: int, __: int) -> None:
-    with jit.lock:
+    with changing:
         new = immortal(Workspace.layout)
         _all.append(new)
-        new.next, _first.python.next = _first.python.next, ctypes.addressof(new)
+        new.next = _first.python.next
+        publish(_first.python, "next", ctypes.addressof(new))
 
 
 _grow, _add = Callback(_grow_workspace), Callback(_add_workspace)
@@ -63,7 +67,7 @@ def claim(size: Int) -> Pointer:
     """A Workspace of at least `size` bytes, or NULL with an exception set."""
     here = Cursor(_first.native.address)
     with repeat(lambda: ~atomics.replace(Workspace(here).field("busy"), 0, 1)):
-        here.set(Workspace(here).next)
+        here.set(atomics.read(Workspace(here).field("next")))
         with when(here == NULL):
             with when(_add(0, 0) == FAILED):
                 leave(NULL)
