@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from rankone.locks import imported
+
 # DLPack's device types for memory that a CPU reads: plain, and pinned by CUDA or ROCm.
 _HOST_DEVICES = (1, 3, 11)
 
@@ -117,7 +119,7 @@ def from_other(operand: Any, who: str) -> Any:
 @cache
 def _bfloat16() -> np.dtype[Any]:
     try:
-        import ml_dtypes
+        ml_dtypes = imported("ml_dtypes")
     except ImportError:
         raise ImportError("bfloat16 tensors need ml_dtypes: pip install ml_dtypes") from None
 

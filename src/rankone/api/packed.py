@@ -18,6 +18,7 @@ from rankone.kernels.catalogue import Recipe
 from rankone.kernels.matrix import Matrix
 from rankone.kernels.packing import pack_function
 from rankone.kernels.tile import main_tile
+from rankone.locks import imported
 from rankone.runtime import routes
 from rankone.runtime.entry import native_multiply
 
@@ -148,9 +149,7 @@ class Packed:
             )
         if not keywords and (result := self.known_product(inputs[0])) is not None:
             return result
-        from rankone.api.matmul import matmul  # which imports this module
-
-        return matmul(*inputs, **keywords)
+        return imported("rankone.api.matmul").matmul(*inputs, **keywords)
 
 
 def pack(b: ArrayLike | Packed) -> Packed:
