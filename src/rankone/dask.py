@@ -13,7 +13,7 @@ from dask.task_spec import List, Task, TaskRef
 from dask.tokenize import tokenize
 
 import rankone
-from rankone.api.foreign import any_tensor
+from rankone.api.foreign import is_tensor_type
 from rankone.api.operands import Array, DType, as_array, has_own_rules, product_shape
 
 __all__ = ["matmul"]
@@ -70,13 +70,13 @@ def _plain_chunk(chunk: Any) -> Array:
             "matmul: a chunk has masked entries, which have no value to multiply; "
             "pass dask.array.ma.filled(x, 0) to leave them out of the sums"
         )
-    only_numbers = type(chunk) in (np.ma.MaskedArray, np.matrix) or any_tensor(chunk)
-    if not only_numbers and (has_own_rules(chunk) or not hasattr(chunk, "__array__")):
+    only_numbers = type(chunk) in (np.ma.MaskedArray, np.matrix) or is_tensor_type(type(chunk))
+    if not only_numbers and (has_own_rules(type(chunk)) or not hasattr(chunk, "__array__")):
         raise TypeError(
             f"matmul: a chunk is a {type(chunk).__name__}, which has its own rules for products; "
             "convert the chunks to NumPy arrays with map_blocks, or use Dask's own @"
         )
-    return as_array(chunk)
+    return as_array(chunk, "matmul: a chunk")
 
 
 def _running_sums(
@@ -143,7 +143,9 @@ def _signal(*_: object) -> None:
 
 
 def _product(total: DType, a: Array, b: Array, *_: object) -> Array:
-    return np.asarray(rankone.matmul(a, b, dtype=total), total)[np.newaxis]
+    # Dask may change a chunk's layout as it sends it, and that must not change the order.
+    with rankone.batch_invariant():
+        return np.asarray(rankone.matmul(a, b, dtype=total), total)[np.newaxis]
 
 
 def _add(parts: Array | list[Array], **_: object) -> Array:

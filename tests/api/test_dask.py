@@ -269,3 +269,13 @@ def test_a_worker_killed_midway(client, tmp_path):
     result = client.compute(matmul(a.map_blocks(die_once, dtype=a.dtype), b)).result()
     assert int((tmp_path / "died").read_text()) != os.getpid()
     assert_array_equal(result, matmul(a, b).compute(scheduler="synchronous"))
+
+
+def test_the_layout_of_a_chunk_changes_no_bit():
+    rng = np.random.default_rng(0)
+    a, x = rng.standard_normal((20, 300)), rng.standard_normal(300)
+    by_rows, by_columns = (
+        rankone.dask.matmul(da.empty(a.shape).map_blocks(lambda _, each=each: each), x).compute()
+        for each in (a, np.asfortranarray(a))
+    )
+    assert by_rows.tobytes() == by_columns.tobytes()

@@ -63,7 +63,7 @@ def _matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
     new = output is None or out is ...
     if _is_for_numpy(type(a), np.ndarray if packed else type(b), type(output)):
         operands = {"matmul: a": a, "matmul: b": np.asarray(b) if packed else b}
-        keeps_masks = keywords.get("subok", True) if new else isinstance(output, np.ma.MaskedArray)
+        keeps_masks = keywords.get("subok", True) if new else hasattr(output, "mask")
         a, b = for_numpy(operands, keeps_masks)
         return np.matmul(a, b, out=out, **keywords)
 

@@ -11,6 +11,7 @@ from rankone.api import foreign
 from rankone.api.foreign import per_type
 from rankone.api.passes import Array as Array
 from rankone.api.passes import copied
+from rankone.locks import imported
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -100,9 +101,10 @@ def for_numpy(operands: dict[str, Any], keeps_masks: bool) -> list[Any]:
 
     NumPy drops masks that are in lists, and other libraries that it defers to drop them all.
     """
-    others = [x for x in operands.values() if not isinstance(x, np.ma.MaskedArray)]
+    masked = imported("numpy.ma").MaskedArray
+    others = [x for x in operands.values() if not isinstance(x, masked)]
     kept = keeps_masks and not any(has_own_rules(type(x)) for x in others)
-    checked = _SEQUENCES if kept else (*_SEQUENCES, np.ma.MaskedArray)
+    checked = _SEQUENCES if kept else (*_SEQUENCES, masked)
     return [as_array(x, who) if isinstance(x, checked) else x for who, x in operands.items()]
 
 
