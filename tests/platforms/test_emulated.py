@@ -47,6 +47,8 @@ def check(python, target, fma, sdot=False):
     ("cpu", "target", "fma"), [("Haswell", "avx2", True), ("Nehalem", "baseline", False)]
 )
 def test_older_x86(cpu, target, fma):
+    if not fma and os.environ.get("OPENBLAS_CORETYPE"):
+        pytest.skip("OPENBLAS_CORETYPE may force kernels on NumPy that this CPU can't run")
     check(["qemu-x86_64", "-cpu", cpu, sys.executable], target, fma)
 
 

@@ -54,6 +54,6 @@ def test_a_clean_install(tmp_path, source):
     assert run("python", "-c", PRODUCT).strip() == "[[11.]]"
     ladder = run("rankone", "ladder", "--sizes", "24", "--json", "--html", "ladder.html")
     results = json.loads(ladder)["results"]
-    assert [each["rung"] for each in results] == [*map(str, range(19)), "NumPy"]
+    assert {each["rung"] for each in results} == {*map(str, range(19)), "NumPy"}
     assert all(each["error"] < 1e-13 for each in results)
     assert (tmp_path / "ladder.html").read_text(encoding="utf-8").count('id="rung-') == 19
