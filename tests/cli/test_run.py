@@ -18,6 +18,14 @@ print(type(__loader__), "numpy" in sys.modules)
 atexit.register(lambda: print(len(pickle.dumps(Own()))))
 """
 PRODUCT = "import numpy\nprint(numpy.ones(3) @ numpy.ones(3))\n"
+WHILE_NUMPY_LOADS = """
+import faulthandler, sys, threading, time, rankone
+faulthandler.dump_traceback_later(60, exit=True)
+threading.Thread(target=__import__, args=["numpy"]).start()
+while "numpy" not in sys.modules:
+    time.sleep(0.001)
+rankone.matmul
+"""
 INTERRUPTED = 0xC000013A if os.name == "nt" else -signal.SIGINT
 
 
@@ -85,6 +93,7 @@ print({entry["num_threads"] for entry in threadpoolctl.threadpool_info()})
         "import importlib.util; importlib.util.find_spec('numpy')",
         "import numpy.linalg",
         "import threading; t = threading.Thread(target=__import__, args=['numpy']); t.start()",
+        WHILE_NUMPY_LOADS,
         "from rankone import accelerate",
         "from rankone import threads",
         "import rankone.api.packed",  # as unpickling does

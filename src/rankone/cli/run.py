@@ -15,7 +15,6 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import NoReturn
 
-import rankone
 from rankone.cli.import_hook import after_import
 from rankone.cli.report import Report
 from rankone.runtime import environment
@@ -72,7 +71,10 @@ def _refuse(cause: object) -> NoReturn:
 
 def _switch_on(report: Report | None) -> None:
     try:
-        rankone.accelerate()
+        # Not through `locks.imported`: a thread that holds its lock may be waiting for NumPy.
+        from rankone.api.accelerate import accelerate
+
+        accelerate()
         if report:
             report.start()
     except Exception as error:  # the program's `import numpy` must not fail on our account
