@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from rankone.codegen import I16, I32, caches
+from rankone.codegen import caches, jit
 from rankone.codegen.targets import runnable_targets
-from rankone.kernels import catalogue, integers
-from rankone.runtime import routes
+from rankone.codegen.types import I16, I32
+from rankone.kernels.numbers import integers
+from rankone.kernels.plan import shapes
+from rankone.runtime import driver, routes
 
 settings.register_profile(
     "seeded",
@@ -29,6 +31,8 @@ if "avx2" in TARGETS and "avx512" not in TARGETS:
 # Plans depend on the caches and tests name the plans they expect, so all machines claim the same.
 caches.listed_caches = lambda: [(1, 32 << 10), (2, 512 << 10), (3, 32 << 20)]
 caches.host_caches.cache_clear()
+# Tests are mostly small, and would otherwise never get past the general kernel.
+driver.patience.python.cycles = 0
 
 
 def pytest_configure(config):
@@ -82,11 +86,19 @@ def eager_stacks():
     """Every tiny stack gets its own kernel at once, as if it had earned it."""
 
     def earn(cycles):
-        catalogue._spent[:] = [cycles] * len(catalogue._spent)
+        shapes.spent[:] = [cycles] * shapes.SLOTS
 
-    room = catalogue.shape_table.room
-    catalogue.shape_table.room = 1000
+    table = shapes.shape_table.python
+    room, table.room = table.room, 1000
     earn(1 << 40)
     yield lambda: earn(1 << 40)
     earn(0)
-    catalogue.shape_table.room = room
+    table.room = room
+
+
+@pytest.fixture
+def only_general(use_target, monkeypatch):
+    """Every product runs on the general kernel, as in a process whose cache is empty."""
+    monkeypatch.setattr(driver.patience.python, "cycles", 1 << 60)
+    monkeypatch.setattr(jit, "is_stored", lambda *_: False)
+    return use_target(replace(next(iter(TARGETS.values())), name="only general"))

@@ -3,25 +3,16 @@
 import sys
 from typing import TYPE_CHECKING
 
-from rankone.api import threadpools  # noqa: F401 (registers with threadpoolctl)
-from rankone.codegen import jit as _jit
-from rankone.codegen.lifetime import keep as _keep
+from rankone.adapters import threadpools  # noqa: F401 (registers with threadpoolctl)
 from rankone.locks import imported as _imported
 
 __version__ = "0.1.0"
 
 
-def _fallback(*arguments: object, **keywords: object) -> object:
-    return _imported("rankone.api.matmul")._matmul(*arguments, **keywords)
-
-
-# The native entry calls `matmul`'s Python half, but another function may be the first to link it.
-_jit.define_symbol("rankone_fallback", id(_keep(_fallback)))
-
 # Each loads on first use, so that `rankone run` can leave importing NumPy to the program.
 _HOMES = {
     "Packed": "api.packed",
-    "accelerate": "api.accelerate",
+    "accelerate": "adapters.accelerate",
     "batch_invariant": "runtime.settings",
     "dense": "api.dense",
     "dot": "api.contract",
@@ -40,7 +31,7 @@ _HOMES = {
     "threads": "runtime.settings",
 }
 if TYPE_CHECKING:
-    from rankone.api.accelerate import accelerate
+    from rankone.adapters.accelerate import accelerate
     from rankone.api.contract import dot, einsum, tensordot
     from rankone.api.dense import dense
     from rankone.api.explain import explain

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from rankone.bench import limits
-from rankone.codegen import F32, F64, jit
+from rankone.codegen import jit
 from rankone.codegen.targets import FAMILIES, chosen_target
+from rankone.codegen.types import F32, F64
 
 
 @pytest.mark.parametrize("real", [F32, F64])

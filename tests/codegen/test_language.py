@@ -8,43 +8,27 @@ import numpy as np
 import pytest
 from support import guarded
 
-from rankone.codegen import (
-    F32,
-    F64,
-    I8,
-    I16,
-    I64,
-    U8,
-    U64,
-    Flag,
+from rankone.codegen import atomics, jit
+from rankone.codegen.control import function, leave, loop, otherwise, repeat, subroutine, when
+from rankone.codegen.machine import store_first
+from rankone.codegen.memory import Pointer, symbol
+from rankone.codegen.structs import Flag, Int32, Struct
+from rankone.codegen.targets import chosen_target, runnable_targets
+from rankone.codegen.types import F32, F64, I8, I16, I64, U8, U64
+from rankone.codegen.values import (
     Int,
-    Int32,
-    Pointer,
-    Struct,
     Value,
     Variable,
-    atomics,
+    bit_length,
     call,
     ceil_div,
     constant,
-    function,
-    jit,
-    leave,
-    loop,
     maximum,
     minimum,
     multiply_add,
-    otherwise,
-    repeat,
     round_up,
     select,
-    subroutine,
-    symbol,
-    when,
 )
-from rankone.codegen.machine import store_first
-from rankone.codegen.targets import chosen_target, runnable_targets
-from rankone.codegen.values import bit_length
 
 Real = Annotated[Value, F64]
 

@@ -13,6 +13,7 @@ import random
 import sys
 import traceback
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -22,8 +23,10 @@ from fuzz.case import Case
 from fuzz.checks import CHECKS
 
 import rankone
-from rankone.kernels import catalogue, integers
-from rankone.runtime import routes
+from rankone.codegen import jit
+from rankone.kernels.numbers import integers
+from rankone.kernels.plan import shapes
+from rankone.runtime import driver, routes
 
 STRETCH = 2000  # cases that share a check, dtypes and a target, and so their compiled kernels
 _PATIENCE = 300  # seconds for a stretch, after which it is taken to hang
@@ -35,8 +38,12 @@ def _begin_stretch(seed, stretch, patch):
     dtypes, target = choose.choices(known, k=3), choose.choice(list(TARGETS.values()))
     if choose.random() < 0.4:
         dtypes[1] = dtypes[0]
+    if choose.random() < 0.15:  # all on the general kernel
+        target = replace(target, name=f"{target.name} general")
+        patch.setattr(driver.patience.python, "cycles", 1 << 60)
+        patch.setattr(jit, "is_stored", lambda *_: False)
     patch.setattr(routes, "chosen_target", lambda: target)
-    if target.name == "wide":
+    if target.name.startswith("wide"):
         patch.setattr(integers, "add_pair_products", portable_pair_products)
     forget_routes()
     return check, dtypes
@@ -44,9 +51,9 @@ def _begin_stretch(seed, stretch, patch):
 
 def _specialise(at_once):
     """Stacks get their own kernels at once or never, so that no case depends on those before."""
-    catalogue.shape_table.room = 1000 * at_once
-    np.frombuffer(catalogue._spent, np.int64)[:] = 1 << 40
-    np.frombuffer(catalogue._lists, np.intp)[:] = 0
+    shapes.shape_table.python.room = 1000 * at_once
+    np.frombuffer(shapes.spent, np.int64)[:] = 1 << 40
+    np.frombuffer(shapes.lists, np.intp)[:] = 0
 
 
 def _work(seed, numbers, current, failures):

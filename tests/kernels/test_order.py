@@ -10,8 +10,10 @@ import reference
 from support import LAYOUTS, assert_same_bits, draw, expected_product, laid_out, runs_along_k
 
 import rankone
+from rankone.api import dtypes
 from rankone.codegen.targets import runnable_targets
-from rankone.kernels import catalogue
+from rankone.kernels.plan import shapes
+from rankone.kernels.recipe import GENERAL, Kernels
 
 FLOATS = ["float32", "float64", "complex64", "complex128"]
 THREADS = (1, 2, 3, 7)
@@ -54,10 +56,12 @@ PATHS = [
     ((500, 530, 900, "F", "reversed"), ("blocked", "AB", False)),
     ((2, 700, 2100, "C", "C"), ("streamed", "", False)),
     ((1, 300, 4099, "C", "C"), ("streamed", "", False)),
-    ((5, 50000, 4, "C", "C"), ("blocked", "", True)),
+    ((3, 50000, 2, "C", "C"), ("thin", "", True)),
+    ((3, 1500, 2, "F", "sliced"), ("thin", "", False)),
+    ((15, 50000, 14, "C", "C"), ("blocked", None, True)),
     ((290, 17000, 270, "C", "C"), ("blocked", None, False)),
     ((1100, 333, 1, "C", "C"), ("dots", "", False)),
-    ((1, 20001, 9, "stepped", "F"), ("dots", "", True)),
+    ((1, 20001, 9, "stepped", "F"), ("dots", "A", True)),
     ((1, 200003, 1, "C", "C"), ("dots", "", True)),
 ]
 
@@ -79,6 +83,19 @@ def test_each_path_is_reached_and_keeps_the_order(target, rng, dtype, case, plan
     for wanted, actual in zip(plan, (found.path, found.packing, found.splits_k), strict=True):
         assert wanted in (None, actual)
     check(a, b, rng)
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, "float16", "int32"])
+def test_a_b_that_is_contiguous_along_k_is_transposed_as_it_is_read(target, rng, dtype):
+    for m, k, n in [(1, 300, 77), (2, 1111, 37), (5, 43, 100), (3, 2000, 3)]:
+        a, b = draw(rng, (m, k), dtype), laid_out(draw(rng, (k, n), dtype), "F")
+        with rankone.batch_invariant():
+            assert (
+                m > 1
+                or target.vector_bytes < 8 * a.itemsize
+                or rankone.explain(a, b).path == "thin"
+            )
+            assert_same_bits(rankone.matmul(a, b), expected_product(a, b, invariant=True))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -106,6 +123,16 @@ def test_a_triangle_is_mirrored(target, rng, dtype, n, k, layout):
     assert_same_bits(rankone.matmul(a, a.T), rankone.matmul(a, a.T.copy()))
 
 
+@pytest.mark.parametrize("dtype", [*FLOATS, "float16", "int8", "int64", "bool"])
+def test_the_general_kernel_keeps_both_orders(only_general, rng, dtype):
+    for m, k, n in [(3, 0, 2), (5, 7, 3), (2, 700, 3), (3, 777, 1), (2, 40000, 2), (1, 40000, 1)]:
+        a, b = draw(rng, (2, m, k), dtype), draw(rng, (k, n), dtype)
+        expected = expected_product(a, b) if k else np.zeros((2, m, n), dtype)
+        assert_same_bits(rankone.matmul(a, b), expected)
+    table = Kernels.layout.from_address(dtypes.choose(a.dtype, b.dtype).table)
+    assert table.ready == 1 << GENERAL.first
+
+
 def test_a_gram_matrix_is_exactly_hermitian(target, rng):
     a = draw(rng, (50, 700), "complex128")
     gram = rankone.matmul(a, a.conj().T)
@@ -122,10 +149,10 @@ def test_stacks_have_the_same_bits_before_and_after_they_are_specialised(
         a, b = draw(rng, (5000, m, k), dtype), draw(rng, (5000, k, n), dtype)
         a, b = laid_out(a, LAYOUTS[index % 2]), laid_out(b, LAYOUTS[index // 2])
         expected = expected_product(a[:300], b[:300])
-        catalogue.shape_table.room = 0
+        shapes.shape_table.python.room = 0
         assert rankone.explain(a[0], b[0]).path != "stack"
         first, last = rankone.matmul(a[0], b[0]), rankone.matmul(a[-1], b[-1])
-        catalogue.shape_table.room = 1
+        shapes.shape_table.python.room = 1
         eager_stacks()
         assert rankone.explain(a, b).path == "stack"
         assert_same_bits(first, expected[0])
@@ -143,8 +170,10 @@ def test_stacks_have_the_same_bits_before_and_after_they_are_specialised(
         ((9000, 2, 3, 3), (1, 2, 3, 3), "stack"),
         ((3, 5, 40, 30), (3, 5, 30, 50), "direct"),
         ((40, 50, 100), (1, 100, 200), "direct"),
-        ((7, 1, 30, 300), (1, 3, 300, 70), "blocked"),
+        ((7, 1, 50, 300), (1, 3, 300, 70), "blocked"),
         ((50, 20, 90), (50, 90, 1), "dots"),
+        ((1, 3, 21, 70), (41, 3, 70, 1), "dots"),
+        ((40, 1, 70), (1, 70, 1), "dots"),
     ],
 )
 def test_batches(target, rng, eager_stacks, dtype, a_shape, b_shape, path):

@@ -10,7 +10,7 @@ from support import assert_same_bits, draw, expected_product, laid_out, run_pyth
 
 import rankone
 from rankone.codegen.caches import Caches
-from rankone.kernels.catalogue import Recipe
+from rankone.kernels.recipe import Recipe
 from rankone.runtime import routes
 
 CPU = Path("/sys/devices/system/cpu/cpu0/cache")

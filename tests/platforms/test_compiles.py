@@ -8,24 +8,48 @@ from typing import Annotated
 import llvmlite.binding as llvm
 import pytest
 
-from rankone.codegen import F64, I64, Value, constant, function, jit, machine
+from rankone.codegen import jit, machine
+from rankone.codegen.control import function
 from rankone.codegen.module import Module
 from rankone.codegen.targets import FAMILIES
-from rankone.codegen.values import intrinsic
-from rankone.kernels import stacks
-from rankone.kernels.activations import ACTIVATIONS, Layer
-from rankone.kernels.arithmetic import Arithmetic
-from rankone.kernels.catalogue import Recipe, arithmetics_for
-from rankone.kernels.elements import BOOLEAN, ELEMENTS, FLOAT32, FLOAT64, INT32, INT64
-from rankone.kernels.epilogue import Epilogue, Scale
-from rankone.kernels.metrics import METRICS, Differences, prepare_function
-from rankone.kernels.modular import method_for
-from rankone.kernels.product import Part
-from rankone.kernels.selection import Select, sort_function
-from rankone.kernels.strips import strips_function
-from rankone.kernels.tile import main_tile
-from rankone.kernels.tropical import INT128, Tropical, WholeWeights
-from rankone.ladder.hot_loop import innermost_loops
+from rankone.codegen.types import F64, I64
+from rankone.codegen.values import Value, constant, intrinsic
+from rankone.kernels.catalogue import arithmetics_for
+from rankone.kernels.epilogues.activations import ACTIVATIONS, Layer
+from rankone.kernels.epilogues.epilogue import Store
+from rankone.kernels.epilogues.residues import method_for
+from rankone.kernels.epilogues.scale import Scale
+from rankone.kernels.epilogues.weights import WholeWeights
+from rankone.kernels.micro import stacks
+from rankone.kernels.micro.strips import strips_function
+from rankone.kernels.micro.tile import main_tile
+from rankone.kernels.nearest.metrics import METRICS, Differences, prepare_function
+from rankone.kernels.nearest.selection import Select, sort_function
+from rankone.kernels.numbers.arithmetic import Arithmetic
+from rankone.kernels.numbers.elements import (
+    BOOLEAN,
+    ELEMENTS,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    NOTHING,
+)
+from rankone.kernels.numbers.formats import Format
+from rankone.kernels.numbers.tropical import INT128, Tropical
+from rankone.kernels.paths import PATHS
+from rankone.kernels.paths.dots import DOTS
+from rankone.kernels.recipe import (
+    ACCUMULATE,
+    FINISH,
+    GENERAL,
+    MAGNITUDE,
+    PACK_A,
+    PACK_B,
+    STRIPS,
+    Recipe,
+)
+from rankone.ladder.hot_loop import _stretches
 
 TRIPLES = {"neon": "aarch64-unknown-linux-gnu"}
 CPUS = [
@@ -55,50 +79,54 @@ def outside_symbols(code, target):
     }
 
 
+def parts_of(recipe, *parts):
+    """One of each kind: the main strip, and the first variant of the others."""
+    blueprints = [
+        part.blueprint(recipe, 0) for part in parts or (PACK_A, PACK_B, ACCUMULATE, FINISH)
+    ]
+    if not parts:
+        blueprints += [STRIPS.blueprint(recipe, recipe.tile.rows - 1), GENERAL.blueprint(recipe, 0)]
+        three = stacks.Strides(144, 48, 16)
+        sources = recipe.arithmetic.lanewise, recipe.a, recipe.b, recipe.epilogue
+        blueprints.append((stacks.stack_function, *sources, stacks.Geometry(3, 3, 3, *[three] * 5)))
+    return filter(None, blueprints)
+
+
 def matmul_parts(name, target):
     element = ELEMENTS[name]
     arithmetics = arithmetics_for(element, element, element, target)
-    recipe = Recipe(target, element, element, arithmetics, Epilogue(element))
+    recipe = Recipe(target, element, element, arithmetics, Store(element))
     for arithmetic in arithmetics:
-        yield from tile_parts(replace(recipe, arithmetics=(arithmetic,)))
-    for part in (Part.DOTS, Part.MIRROR, *[Part.MAGNITUDE_A] * (len(arithmetics) > 1)):
-        yield recipe.generator(part)
-    lanewise = recipe.arithmetic.lanewise
-    yield replace(recipe, arithmetics=(lanewise,), b_streamed=True).generator(1)
-    operand = stacks.Strided(element, *(n * element.size for n in (3, 1, 9)))
-    yield stacks.stack_function, (lanewise, 3, 3, 3, operand, operand, operand)
+        yield from parts_of(replace(recipe, arithmetics=(arithmetic,)))
+    yield from parts_of(recipe, MAGNITUDE, *(part for path in PATHS for part in path.parts))
+    converting = replace(
+        recipe, arithmetics=(recipe.arithmetic.lanewise,), b_stored=Format(element)
+    )
+    yield from parts_of(converting, STRIPS)
     if element.kind != "bool":
-        scale = Scale(element, element, recipe.arithmetic.total, True, element.kind != "complex")
-        yield replace(recipe, epilogue=scale).generator(Part.FINISH)
-
-
-def tile_parts(recipe):
-    rows = main_tile(recipe.arithmetic, recipe.target).rows
-    return map(recipe.generator, (rows, Part.PACK_A, Part.PACK_B, Part.ACCUMULATE, Part.FINISH))
+        scale = Scale(element, element, recipe.total, True, element.kind != "complex")
+        yield from parts_of(replace(recipe, epilogue=scale), FINISH)
 
 
 def other_parts(target):
     def recipe(operand, arithmetic, epilogue):
         return Recipe(target, operand, operand, (arithmetic,), epilogue)
 
-    yield from tile_parts(recipe(BOOLEAN, Differences(INT32), Epilogue(INT32)))
     for modulus in (2, 251, 65521, 1 << 20, 1 << 32, 1 << 62):
-        yield from tile_parts(recipe(*method_for(modulus, 1000, target)))
+        yield from parts_of(recipe(*method_for(modulus, 1000, target)))
     for real in (FLOAT32, FLOAT64):
-        yield from tile_parts(recipe(real, Tropical(real, False), Epilogue(real)))
+        yield from parts_of(recipe(real, Tropical(real, False), Store(real)))
         for name in ACTIVATIONS:
-            yield recipe(real, Arithmetic(real), Layer(real, real, name)).generator(Part.FINISH)
+            yield from parts_of(recipe(real, Arithmetic(real), Layer(real, real, name)), FINISH)
     for weights in (Tropical(total, True) for total in (INT32, INT64, INT128)):
-        yield from tile_parts(recipe(INT64, weights, WholeWeights(INT64, weights)))
+        yield from parts_of(recipe(INT64, weights, WholeWeights(INT64, weights)))
     for name, metric in METRICS.items():
         source = BOOLEAN if name == "hamming" else FLOAT64
         arithmetic = Differences(INT32) if name == "hamming" else Arithmetic(FLOAT32)
-        yield recipe(source, arithmetic, Select(FLOAT32, metric, source, source)).generator(
-            Part.FINISH
-        )
+        yield from parts_of(recipe(source, arithmetic, Select(NOTHING, metric, source, source)))
         if name != "hamming":
-            yield prepare_function, (metric, source)
-    yield sort_function, ()
+            yield prepare_function, metric, source
+    yield (sort_function,)
 
 
 @pytest.fixture(autouse=True)
@@ -109,7 +137,7 @@ def no_foreign_assembly(monkeypatch):
 
 
 def assert_self_contained(parts, target):
-    for generate, descriptors in dict.fromkeys(parts):
+    for generate, *descriptors in dict.fromkeys(parts):
         assert outside_symbols(generate(*descriptors), target) <= {"memcpy"}, descriptors
 
 
@@ -119,11 +147,11 @@ def test_the_main_tile_does_not_spill(cpu, name):
     target, element = target_of(cpu), ELEMENTS[name]
     for arithmetic in arithmetics_for(element, element, element, target):
         tile = main_tile(arithmetic, target)
-        code = jit.assembly(strips_function(arithmetic, None, tile.rows), target)
+        code = jit.assembly(strips_function(arithmetic, arithmetic.b_format, tile.rows), target)
         # Loops along k are those that prefetch, and the main tile's comes before the edges'.
         hot = next(
             loop
-            for loop in innermost_loops(code)
+            for loop in _stretches(code)[0]
             if re.search("prefetch|prfm", loop.text)
             and len(re.findall("mul|madd|mla|vpdp|dot", loop.text)) >= tile.rows * tile.vectors
         )
@@ -142,8 +170,8 @@ def test_a_call_to_a_helper_is_seen():
 def test_halves_are_converted_without_helpers(cpu):
     target = target_of(cpu)
     for half in (ELEMENTS["float16"], ELEMENTS["bfloat16"]):
-        recipe = Recipe(target, half, half, (Arithmetic(FLOAT32),), Epilogue(half))
-        assert_self_contained(map(recipe.generator, (Part.DOTS, Part.FINISH)), target)
+        recipe = Recipe(target, half, half, (Arithmetic(FLOAT32),), Store(half))
+        assert_self_contained(parts_of(recipe, DOTS, FINISH), target)
 
 
 @pytest.mark.slow

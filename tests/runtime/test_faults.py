@@ -10,7 +10,7 @@ from support import run_python
 import rankone
 from rankone.codegen import jit
 from rankone.codegen.targets import chosen_target
-from rankone.kernels import catalogue
+from rankone.kernels.plan import shapes
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits or signals")
 
@@ -120,7 +120,7 @@ def test_a_finalizer_may_multiply_during_a_compile_or_as_python_exits(tmp_path):
 
 
 def test_a_matrix_is_packed_in_pieces(monkeypatch, rng):
-    monkeypatch.setattr("rankone.api.packed._PIECE", 5000)
+    monkeypatch.setattr("rankone.api.panels._PIECE", 5000)
     for dtype in ("float32", "int8"):
         a, b = (rng.integers(2, size=shape).astype(dtype) for shape in [(7, 99), (99, 301)])
         np.testing.assert_array_equal(a @ rankone.pack(b), a @ b)
@@ -222,23 +222,23 @@ def test_a_first_compile_under_a_memory_cap(tmp_path):
     assert run_python(source, RANKONE_CACHE_DIR=tmp_path) == "refused True"
 
 
-def test_a_tiny_product_that_converts_earns_a_kernel_too():
+def test_a_tiny_product_earns_a_kernel_too():
     a, b = np.arange(35, dtype="i1").reshape(5, 7), np.arange(-40, 37, dtype="i1").reshape(11, 7).T
-    catalogue._spent[:] = [0] * len(catalogue._spent)
+    shapes.spent[:] = [0] * len(shapes.spent)
     assert rankone.explain(a, b).path == "blocked"
-    for _ in range(30_000):
+    for _ in range(200_000):
         c = rankone.matmul(a, b)
-    assert rankone.explain(a, b).path == "stack"
+    assert rankone.explain(a, b).path == "tiny"
     np.testing.assert_array_equal(c, a @ b, strict=True)
 
 
 def test_specialised_kernels_are_earned_and_bounded(monkeypatch):
     a, b = np.ones((20000, 5, 2)), np.ones((20000, 2, 9))
-    catalogue._spent[:] = [0] * len(catalogue._spent)
+    shapes.spent[:] = [0] * len(shapes.spent)
     assert rankone.explain(a, b).path == "direct"
-    monkeypatch.setattr(catalogue.shape_table, "room", 1)
+    monkeypatch.setattr(shapes.shape_table.python, "room", 1)
     for x, y in [(a, b), (b, b.transpose(0, 2, 1))] * 50:
         rankone.matmul(x, y)
     paths = {rankone.explain(x, y).path == "stack" for x, y in [(a, b), (b, b.transpose(0, 2, 1))]}
     assert paths == {True, False}
-    assert catalogue.shape_table.room == 0
+    assert shapes.shape_table.python.room == 0

@@ -8,8 +8,10 @@ import pytest
 from support import LAYOUTS, assert_same_bits, laid_out
 
 import rankone
-from rankone.codegen import Int, function, jit, machine
+from rankone.codegen import jit, machine
+from rankone.codegen.control import function
 from rankone.codegen.targets import chosen_target
+from rankone.codegen.values import Int
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])

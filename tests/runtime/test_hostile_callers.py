@@ -157,7 +157,9 @@ print(statuses)
 def test_cached_code_is_checked_for_missing_symbols(tmp_path):
     source = """
         import os
-        from rankone.codegen import Pointer, function, jit, symbol
+        from rankone.codegen import jit
+        from rankone.codegen.control import function
+        from rankone.codegen.memory import Pointer, symbol
         from rankone.codegen.targets import chosen_target
         def generate():
             @function

@@ -228,3 +228,32 @@ def test_exit_while_a_daemon_thread_multiplies():
         print(started.wait())
     """
     assert run_python(source, RANKONE_NUM_THREADS=3) == "True"
+
+
+@linux_only
+def test_callers_share_the_workers_within_the_thread_count():
+    """Each caller takes workers while there is room, and they make way for later callers."""
+    source = """
+        import os, threading, time, rankone
+        from rankone.runtime import pool
+        deep = np.broadcast_to(1.0, (10**6, 4, 10**5))
+        def caller(count):
+            with rankone.threads(count):
+                rankone.matmul(deep, deep.mT)
+        def settles_to(count):
+            readings = (time.sleep(0.02) or pool._pool.python.running for _ in range(1000))
+            return any(all(next(readings) == count for _ in range(10)) for _ in range(50))
+        rankone.matmul(deep[:200], deep[:200].mT)
+        for count, running in [(2, 2), (2, 4), (5, 5), (1, 5), (1, 5), (1, 6)]:
+            threading.Thread(target=caller, args=[count], daemon=True).start()
+            print(settles_to(running))
+        os._exit(0)
+    """
+    assert run_python(source, RANKONE_NUM_THREADS=5, PYTHONUNBUFFERED=1).split() == ["True"] * 6
+
+
+def test_free_threaded_python_keeps_the_gil_off():
+    if getattr(sys, "_is_gil_enabled", lambda: True)():
+        pytest.skip("needs a free-threaded Python")
+    rankone.matmul(np.ones((300, 300)), np.ones((300, 300)))
+    assert not sys._is_gil_enabled()

@@ -10,7 +10,6 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
-from opt_einsum.parser import parse_einsum_input
 
 from rankone.api import dtypes
 from rankone.api.contraction import Layout, Path, plan
@@ -27,7 +26,9 @@ from rankone.api.operands import (
     has_own_rules,
     rules_for,
 )
+from rankone.api.packed import Packed
 from rankone.api.passes import assign, copied, in_order
+from rankone.locks import imported
 from rankone.runtime.routes import element_of
 
 Plan: TypeAlias = Callable[[list[Array]], Any]
@@ -43,6 +44,8 @@ def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> Any:
         # Not for bfloat16, whose dot is bfloat16 and whose matmul is float32.
         if a.ndim in (1, 2) and b.ndim in (1, 2) and a.dtype.isbuiltin == 1 == b.dtype.isbuiltin:
             return matmul(a, b)
+    if type(b) is Packed and out is None and (result := _with_packed(a, b)) is not None:
+        return result
     if _is_for_numpy(a, b, out):
         a, b = for_numpy({"dot: a": a, "dot: b": b}, keeps_masks=out is None)
         # Dask's dot, for one, has no `out`.
@@ -66,6 +69,13 @@ def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> Any:
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     """numpy.tensordot: the sum over a's last `axes` axes and b's first, or over two lists."""
     rules, dtype = ARRAY_RULES, None
+    plain = type(b) is Packed and _axes(axes) in (
+        1,
+        ((-1,), (0,)),
+        ((getattr(a, "ndim", 0) - 1,), (0,)),
+    )
+    if plain and (result := _with_packed(a, b)) is not None:
+        return result
     if type(a) is type(b) is ndarray:
         arrays = [as_array(a, "tensordot: a"), as_array(b, "tensordot: b")]
     elif _is_for_numpy(a, b):
@@ -101,6 +111,14 @@ def einsum(
             result = contract(list(given))
             return result if result.ndim else result[()]
 
+    usual = len(given) == 2 and out is None and dtype is None and order in ("K", "C")
+    if usual and type(given[1]) is Packed and casting == "safe" and len(layouts) == 1:
+        result = (
+            _with_packed(*given) if _is_plain(subscripts, layouts[0][0], given[1].shape) else None
+        )
+        if result is not None:
+            return result
+
     keywords: dict[str, Any] = {"order": order, "casting": casting, "optimize": optimize}
     named = {f"einsum: operand {place}": x for place, x in enumerate(given)}
     output = as_output(out, "einsum: out")
@@ -125,6 +143,33 @@ def einsum(
     return rules.wrap(result) if out is None else out
 
 
+def _with_packed(a: Any, b: Packed) -> Any:
+    """a @ b on the panels, or None where that would differ from the contraction in any way."""
+    usual = type(a) is ndarray and a.ndim and a.dtype.isbuiltin == 1 == b.dtype.isbuiltin
+    return matmul(a, b) if usual and b.shape[1] > 1 and a.shape[-1] == b.shape[0] else None
+
+
+@lru_cache(_PLANS)
+def _is_plain(subscripts: str, a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    """Whether this einsum is a @ b."""
+    (left, right), output = _parsed(subscripts, [a, b], False)
+    return (
+        len(set(left + right)) == len(left) + 1
+        and left[-1:] + output == right[0] + left[:-1] + right[1]
+    )
+
+
+def _parsed(
+    subscripts: str, shapes: list[tuple[int, ...]], optimize: bool
+) -> tuple[list[str], str]:
+    """Each operand's labels, and the result's."""
+    # opt_einsum lets through subscripts that NumPy refuses, so NumPy sees them first, with no data.
+    np.einsum(subscripts, *(np.zeros([1] * len(s), bool) for s in shapes), optimize=optimize)
+    parse = imported("opt_einsum.parser").parse_einsum_input
+    inputs, output, _ = parse([subscripts, *shapes], shapes=True)
+    return inputs.split(","), output
+
+
 def _is_for_numpy(*operands: object) -> bool:
     """Whether NumPy would let one of these types take part, as with masked and Dask arrays."""
     kinds = list(map(type, operands))
@@ -135,7 +180,7 @@ def _is_for_numpy(*operands: object) -> bool:
 def _operands(given: dict[str, Any], dtype: Any = None) -> tuple[list[Array], DType | None, Rules]:
     """The arrays, the result's dtype if it isn't NumPy's choice, and the rules for the result."""
     rules = rules_for(*map(type, given.values()))
-    arrays = [as_array(x, who) for who, x in given.items()]
+    arrays = [as_array(x.plain() if type(x) is Packed else x, who) for who, x in given.items()]
     return rules.promote(arrays) if dtype is None else arrays, rules.dtype(arrays, dtype), rules
 
 
@@ -229,10 +274,7 @@ def _einsum_plan(
     dtype = _result_dtype(dtype, layouts) if layouts else None
     if dtype is None or (len(layouts) == 1 and not dtypes.is_bfloat16(dtype)):
         return None
-    # opt_einsum lets through subscripts that NumPy refuses, so NumPy sees them first, with no data.
-    shapes = [shape for shape, _, _ in layouts]
-    np.einsum(subscripts, *(np.zeros([1] * len(s), bool) for s in shapes), optimize=bool(optimize))
-    inputs, output, _ = parse_einsum_input([subscripts, *shapes], shapes=True)
+    inputs, output = _parsed(subscripts, [shape for shape, _, _ in layouts], bool(optimize))
     for place, (_, _, own) in enumerate(layouts):
         if not np.can_cast(own, dtype, casting):
             raise TypeError(
@@ -242,7 +284,7 @@ def _einsum_plan(
         return lambda arrays: np.asarray(
             einsum(subscripts, *(copied(x, dtype) for x in arrays), optimize=optimize)
         )
-    return plan(inputs.split(","), output, layouts, dtype, _pair_order(optimize))
+    return plan(inputs, output, layouts, dtype, _pair_order(optimize))
 
 
 def _pair_order(optimize: Any) -> str | Path:

@@ -5,12 +5,12 @@ from string import ascii_letters
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import opt_einsum
 
 from rankone.api.operands import Array, DType
 from rankone.api.pairs import UNIT, Lengths, Moves, Step, Term, moved, only, plan_pair, without
 from rankone.api.passes import copied
-from rankone.kernels.elements import HALVES
+from rankone.kernels.numbers.elements import HALVES
+from rankone.locks import imported
 from rankone.runtime.routes import element_of
 
 Layout: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], DType]  # shape, strides, dtype
@@ -129,7 +129,9 @@ def _path(terms: list[Term], output: str, lengths: Lengths, order: str | Path) -
         return [range(len(terms))]
     equation = ",".join("".join(term.strides) for term in terms) + "->" + without(output, UNIT)
     shapes = [tuple(lengths[label] for label in term.strides) for term in terms]
-    path: Path = opt_einsum.contract_path(equation, *shapes, shapes=True, optimize=order)[0]
+    path: Path = imported("opt_einsum").contract_path(
+        equation, *shapes, shapes=True, optimize=order
+    )[0]
     return path
 
 

@@ -1,7 +1,7 @@
 """`dense`: a neural network's layer, in one pass over its result."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from rankone.api import dtypes
 from rankone.api.operands import Array, DType, as_array, rules_for
-from rankone.api.packed import Packed, multiply, packed_choice
-from rankone.kernels.activations import ACTIVATIONS, Layer
-from rankone.kernels.elements import Element
-from rankone.runtime import routes
+from rankone.api.packed import Packed
+from rankone.api.product import Operation, multiply
+from rankone.kernels.catalogue import recipes
+from rankone.kernels.epilogues.activations import ACTIVATIONS, Layer
+from rankone.kernels.numbers.elements import Element
 
 
 def dense(
@@ -35,22 +36,18 @@ def dense(
     if right.ndim != 2:
         raise ValueError(f"dense: w must have shape (k, n), not {right.shape}")
     row = None if bias is None else _row(as_array(bias, "dense: bias"), right.shape[1])
-    table, dtype, wanted = _kernels(
-        left.dtype,
-        right.dtype,
-        None if row is None else row.dtype,
-        rules.dtype(factors),
-        activation,
-        packed,
-    )
+    wanted = _result_dtype(left.dtype, right.dtype, rules.dtype(factors))
     if packed:
-        right = right.panels(left.dtype, wanted)[0]
-    return rules.wrap(multiply("dense", table, left, right, dtype, row))
+        product, right = right.operands(left.dtype, wanted)
+    else:
+        product = _product(left.dtype, right.dtype, wanted)
+    layer = _layer(product.table, product.dtype, None if row is None else row.dtype, activation)
+    return rules.wrap(multiply(layer, left, right, None, row))
 
 
 def _row(bias: Array, n: int) -> Array:
     if bias.shape == (n,):
-        return bias
+        return np.ascontiguousarray(bias)
     if bias.shape not in ((), (1,), (1, n)):
         raise ValueError(f"dense: w has {n} columns, so bias needs shape ({n},), not {bias.shape}")
     return np.full(n, bias)
@@ -68,23 +65,20 @@ def _real(name: str, dtype: DType) -> Element:
 
 
 @cache
-def _kernels(
-    x: DType,
-    w: DType,
-    bias: DType | None,
-    wanted: DType | None,
-    activation: str | None,
-    packed: bool,
-) -> tuple[int, DType, DType | None]:
-    """The table, the result's dtype, and that dtype again unless NumPy's promotion gives it."""
-    name = None if activation is None else activation.strip().lower()
+def _result_dtype(x: DType, w: DType, promoted: DType | None) -> DType | None:
+    return promoted if "real" in (_real("x", x).kind, _real("w", w).kind) else np.dtype(np.float64)
+
+
+_product = cache(partial(dtypes.required, "dense"))
+
+
+@cache
+def _layer(table: int, dtype: DType, bias: DType | None, activation: str | None) -> Operation:
+    """`table` is that of x @ w."""
+    recipe, name = recipes[table], None if activation is None else activation.strip().lower()
     if name is not None and name not in ACTIVATIONS:
         raise ValueError(_unknown(activation))
-    if "real" not in (_real("x", x).kind, _real("w", w).kind):
-        wanted = np.dtype(np.float64)
-    choice = dtypes.required("dense", x, w, wanted)
-    dtype, recipe, table = packed_choice(choice) if packed else choice
     if name or bias is not None:
         layer = Layer(recipe.epilogue.c, None if bias is None else _real("bias", bias), name)
-        table = routes.open_table(replace(recipe, epilogue=layer))
-    return table, dtype, wanted
+        recipe = replace(recipe, epilogue=layer)
+    return Operation.of("dense", recipe, dtype)

@@ -1,7 +1,5 @@
 """`explain`: the plan that the native driver makes for a product."""
 
-import ctypes
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,22 +9,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from rankone.api import dtypes
 from rankone.api.operands import as_array, product_shape, rules_for
 from rankone.api.packed import Packed
-from rankone.kernels.arithmetic import RUN
+from rankone.api.product import plan_only
 from rankone.kernels.catalogue import recipes
-from rankone.kernels.dots import dot_lanes
-from rankone.kernels.plan import Path
-from rankone.kernels.tile import main_tile
-from rankone.runtime.entry import Report, native_multiply
+from rankone.kernels.paths import PATHS
+from rankone.runtime.entry import Report
 
-_PATHS = {
-    "direct": "register tiles on the operands as they lie",
-    "blocked": "register tiles within cache blocks",
-    "streamed": "register tiles while B is read once, row by row",
-    "triangle": "the lower triangle in cache blocks, then its mirror image",
-    "dots": "vectors along k",
-    "stack": "a kernel compiled for this shape, down the stack",
-    "tall": "a kernel compiled for one row's shape, down the rows",
-}
+_SUMMARIES = {path.name: path.summary for path in PATHS}
 
 
 @dataclass(frozen=True)
@@ -39,7 +27,7 @@ class Explanation:
     shape: tuple[int, int, int]  # m, n, k
     batch: int
     transposed: bool
-    tile: tuple[int, int]  # mr, nr; for dots, rows and chains
+    tile: tuple[int, int]  # mr, nr
     blocks: tuple[int, int, int]  # mc, nc, kc
     packing: str  # "", "A", "B" or "AB"
     threads: int
@@ -51,7 +39,7 @@ class Explanation:
         lines = {
             "product": f"{self.batch} x ({m} x {k}) @ ({k} x {n})"
             + ", transposed" * self.transposed,
-            "path": f"{self.path}: {_PATHS[self.path]}",
+            "path": f"{self.path}: {_SUMMARIES[self.path]}",
             "kernel": f"{self.arithmetic} on {self.target}",
             "tile": "{} x {}".format(*self.tile),
             "blocks": "mc={} nc={} kc={}".format(*self.blocks),
@@ -64,42 +52,39 @@ class Explanation:
 def explain(a: ArrayLike, b: ArrayLike, *, dtype: DTypeLike | None = None) -> Explanation:
     """How `matmul(a, b, dtype=dtype)` would be computed now. Print the answer to read it."""
     rules = rules_for(type(a), type(b))
-    factors = [as_array(a, "explain: a"), b if isinstance(b, Packed) else as_array(b, "explain: b")]
+    factors: list[Any] = [
+        as_array(a, "explain: a"),
+        b if isinstance(b, Packed) else as_array(b, "explain: b"),
+    ]
     left, right = rules.promote(factors) if dtype is None else factors
     dtype = rules.dtype(factors, dtype)
     shape = product_shape("explain", left.shape, right.shape)
     if 0 in shape:
         raise ValueError(f"explain: the product has shape {shape}, so there is nothing to compute")
-    choice, report = dtypes.required("explain", left.dtype, right.dtype, dtype), Report.layout()
     if isinstance(right, Packed):
-        right, choice = right.panels(left.dtype, dtype)
-    c = np.empty(shape, choice.dtype)  # never touched, so it takes no memory
-    native_multiply()(choice.table, left, right, c, None, 0, ctypes.addressof(report))
-    return _read(report.product, report.plan, math.prod(shape))
-
-
-def _read(product: Any, plan: Any, results: int) -> Explanation:
-    recipe, m, n, k = recipes[product.table], product.m, product.n, product.k
-    path, arithmetic = Path(plan.path), recipe.arithmetic
-    name, blocks = path.name.lower(), (plan.mc, n, k)
-    tile = (plan.mr, main_tile(arithmetic, recipe.target).columns)
-    if path == Path.BLOCKED:
-        name = "triangle" if plan.triangle else "streamed" if plan.slice < RUN else name
-        blocks = (plan.mc, plan.nc, min(k, plan.kc))
-    elif path == Path.DOTS:
-        arithmetic = arithmetic.lanewise
-        tile = (plan.mr, dot_lanes(arithmetic))
-    elif path != Path.DIRECT:
-        arithmetic, tile = arithmetic.lanewise, (plan.shape.m, n)
+        operation, right = right.operands(left.dtype, dtype)
+    else:
+        operation = dtypes.required("explain", left.dtype, right.dtype, dtype)
+    report, c = Report.layout(), np.empty(shape, operation.dtype)  # untouched, it takes no memory
+    plan_only(operation, left, right, c, np.frombuffer(report, np.uint8))
+    product, plan = report.product, report.plan
+    recipe, path, m, n, k = (
+        recipes[product.table],
+        PATHS[plan.path],
+        product.m,
+        product.n,
+        product.k,
+    )
+    arithmetic = recipe.arithmetic.lanewise if path.lanewise else recipe.arithmetic
     return Explanation(
-        path=name,
+        path=path.name,
         target=recipe.target.name,
         arithmetic=f"{type(arithmetic).__name__}({arithmetic.total})",
         shape=(m, n, k),
-        batch=results // (m * n),
+        batch=c.size // (m * n),
         transposed=plan.transposed,
-        tile=tile,
-        blocks=blocks,
+        tile=(plan.mr, plan.nr),
+        blocks=(plan.mc, plan.nc, min(k, plan.kc)),
         packing="A" * plan.packs_a + "B" * plan.packs_b,
         threads=plan.threads,
         tasks=plan.tasks,

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from rankone.locks import imported
+from rankone.runtime.shortcuts import meet_torch
 
 # DLPack's device types for memory that a CPU reads: plain, and pinned by CUDA or ROCm.
 _HOST_DEVICES = (1, 3, 11)
@@ -26,6 +27,8 @@ def per_type(function: _Function) -> _Function:
 def is_tensor_type(kind: type) -> bool:
     """No type can be PyTorch's until the user has imported it."""
     torch = sys.modules.get("torch")
+    if torch is not None and kind is torch.Tensor:
+        meet_torch(torch)
     return torch is not None and issubclass(kind, torch.Tensor)
 
 

@@ -1,5 +1,6 @@
 """`matmul`: native for plain arrays, and this file's Python for the rest."""
 
+from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ from rankone.api.foreign import per_type
 from rankone.api.operands import (
     ARRAY_RULES,
     Array,
-    apart_from,
+    ShapeError,
     as_array,
     as_output,
     for_numpy,
@@ -18,9 +19,10 @@ from rankone.api.operands import (
     overlaps_itself,
     rules_for,
 )
-from rankone.api.packed import Packed, multiply
+from rankone.api.packed import Packed
 from rankone.api.passes import assign, copied
-from rankone.runtime.entry import native_multiply, new_matmul
+from rankone.api.product import Operation, multiply
+from rankone.runtime.entry import Mode, new_entry
 from rankone.runtime.gufunc import own_gufunc
 from rankone.runtime.settings import batch_invariant
 
@@ -57,8 +59,6 @@ def _matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
     usual, packed = out is None and not keywords, type(b) is Packed
     if usual and packed and (result := b.known_product(a)) is not None:
         return result
-    if type(a) is type(b) is list:
-        return matmul(as_array(a, "matmul: a"), as_array(b, "matmul: b"), out, **keywords)
     output = out[0] if type(out) is tuple and len(out) == 1 else out
     new = output is None or out is ...
     if _is_for_numpy(type(a), np.ndarray if packed else type(b), type(output)):
@@ -89,10 +89,11 @@ def _is_for_numpy(*kinds: type) -> bool:
 
 def _of_arrays(a: Array, b: Array, out: Any, keywords: dict[str, Any]) -> Any:
     wanted = keywords.get("dtype")
-    if keywords.keys() <= {"dtype"}:
-        result = _without_copies(a, b, out, wanted)
-        if result is not NotImplemented:
-            return result
+    operation = dtypes.choose(a.dtype, b.dtype, wanted) if keywords.keys() <= {"dtype"} else None
+    if operation and _is_ours_to_write(out, operation, a, b):
+        with suppress(ShapeError):  # the gufunc then complains as NumPy does
+            result = multiply(operation, a, b, out if out is None else np.asarray(out), None)
+            return result if out is None else out
     if wanted is None or not dtypes.is_bfloat16(np.dtype(wanted)):
         return own_gufunc()(a, b, out=out, **keywords)
     # The gufunc has no bfloat16 loop, and the sums are float32 in any case.
@@ -105,8 +106,8 @@ def _of_arrays(a: Array, b: Array, out: Any, keywords: dict[str, Any]) -> Any:
 def _of_packed(a: Array, b: Packed, out: Any, keywords: dict[str, Any]) -> Any:
     wanted = keywords.get("dtype")
     if keywords.keys() <= {"dtype"} and dtypes.choose(a.dtype, b.dtype, wanted):
-        panels, choice = b.panels(a.dtype, wanted)
-        result = multiply("matmul", choice.table, a, panels, choice.dtype)
+        operation, panels = b.operands(a.dtype, wanted)
+        result = multiply(operation, a, panels, None, None)
         if out is None:
             return result
         if isinstance(out, np.ndarray) and out.shape == result.shape:
@@ -115,20 +116,20 @@ def _of_packed(a: Array, b: Packed, out: Any, keywords: dict[str, Any]) -> Any:
         return _of_arrays(a, np.asarray(b), out, keywords)
 
 
-def _without_copies(a: Array, b: Array, out: object, dtype: DTypeLike | None) -> Any:
-    """The product if the driver can do it as asked. Otherwise the gufunc casts, or complains."""
-    choice = dtypes.choose(a.dtype, b.dtype, dtype)
-    if not choice:
-        return NotImplemented
+def _is_ours_to_write(out: object, operation: Operation, a: Array, b: Array) -> bool:
+    """Whether the result needs no cast, and no layout or error that the gufunc must give it."""
     if out is None:
-        return native_multiply()(choice.table, a, b, choice.dtype, None, 0, 0)
-    if not isinstance(out, np.ndarray) or out.dtype != choice.dtype or not out.flags.writeable:
-        return NotImplemented
-    if out.ndim != max(a.ndim, b.ndim, 2) - (a.ndim == 1) - (b.ndim == 1) or overlaps_itself(out):
-        return NotImplemented
-    c = np.asarray(out)
-    result = native_multiply()(choice.table, apart_from(c, a), apart_from(c, b), c, None, 0, 0)
-    return result if result is NotImplemented else out
+        return _has_c_order(a) and _has_c_order(b)
+    if not isinstance(out, np.ndarray) or out.dtype != operation.dtype or not out.flags.writeable:
+        return False
+    return out.ndim == max(a.ndim, b.ndim, 2) - (a.ndim == 1) - (
+        b.ndim == 1
+    ) and not overlaps_itself(out)
 
 
-matmul: Matmul = new_matmul(_matmul, _DOC)
+def _has_c_order(x: Array) -> bool:
+    steps = [abs(step) for step, n in zip(x.strides[:-2], x.shape, strict=False) if step and n != 1]
+    return steps == sorted(steps, reverse=True)
+
+
+matmul: Matmul = new_entry("matmul", Mode.MATMUL, _matmul, _DOC)

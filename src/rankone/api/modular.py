@@ -7,20 +7,28 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rankone.api.dtypes import required_element
 from rankone.api.operands import Array, DType, as_array, product_shape, rules_for
-from rankone.api.passes import PIECE, copied, pieces
-from rankone.codegen import Target
-from rankone.kernels.catalogue import Recipe
-from rankone.kernels.modular import LONGEST_K, method_for
+from rankone.api.product import Operation, multiply
+from rankone.kernels.epilogues.residues import Centre, method_for
+from rankone.kernels.numbers.arithmetic import Arithmetic
+from rankone.kernels.numbers.elements import INT64
+from rankone.kernels.numbers.modular import LONGEST_K
+from rankone.kernels.recipe import Recipe
 from rankone.runtime import routes
-from rankone.runtime.entry import native_multiply
+
+_CHECKED_FIRST = 4096  # elements, up to which residues take less time than Python's checks
+_ONE = np.ones(1, np.int64)
 
 
 class Method(NamedTuple):
-    dtype: DType  # of the residues
-    table: int
+    """Each operand is made residues by one operation, and those are multiplied by a third."""
+
+    left: Operation
+    right: Operation
+    modulus: Array
+    product: Operation
     parameters: Array
-    address: int
 
 
 def matmul_mod(a: ArrayLike, b: ArrayLike, modulus: SupportsIndex) -> Any:
@@ -29,9 +37,12 @@ def matmul_mod(a: ArrayLike, b: ArrayLike, modulus: SupportsIndex) -> Any:
     The operands may hold integers of any size and sign. Shapes are as for matmul.
     """
     modulus, wrap = _checked(modulus), rules_for(type(a), type(b)).wrap
-    left, right = _integers("a", a, modulus), _integers("b", b, modulus)
-    c = np.empty(product_shape("matmul_mod", left.shape, right.shape), np.int64)
-    k = left.shape[-1]
+    left, right = _integers("matmul_mod: a", a, modulus), _integers("matmul_mod: b", b, modulus)
+    k = left.shape[-1] if left.ndim and right.ndim else None
+    if k is None or max(left.size, right.size) > _CHECKED_FIRST:
+        # A product that can't be made is refused before any work.
+        np.empty(product_shape("matmul_mod", left.shape, right.shape), np.int64)
+        k = left.shape[-1]
     if k > LONGEST_K:
         first, second = (
             matmul_mod(
@@ -40,10 +51,12 @@ def matmul_mod(a: ArrayLike, b: ArrayLike, modulus: SupportsIndex) -> Any:
             for half in (slice(k // 2), slice(k // 2, k))
         )
         return wrap((first - modulus + second) % modulus)
-    method = _method(modulus, k, routes.target())
-    left, right = _residues(left, modulus, method.dtype), _residues(right, modulus, method.dtype)
-    native_multiply()(method.table, left, right, c, None, method.address, 0)
-    return wrap(c if c.ndim else c[()])
+    method = _method(modulus, k, left.dtype, right.dtype)
+    left, right = (
+        _residues(method.left, left, method.modulus),
+        _residues(method.right, right, method.modulus),
+    )
+    return wrap(multiply(method.product, left, right, None, method.parameters))
 
 
 def _checked(modulus: SupportsIndex) -> int:
@@ -57,44 +70,41 @@ def _checked(modulus: SupportsIndex) -> int:
     return number
 
 
-def _integers(name: str, operand: ArrayLike, modulus: int) -> Array:
-    array = as_array(operand, f"matmul_mod: {name}")
-    if array.dtype.kind in "iu":
+def _integers(who: str, operand: ArrayLike, modulus: int) -> Array:
+    array = as_array(operand, who)
+    if array.dtype.kind in "biu":
         return array
-    if array.dtype.kind == "b":
-        return copied(array, np.uint8)
     if array.dtype.kind != "O" and not isinstance(operand, list | tuple):
-        raise TypeError(f"matmul_mod takes integers, and {name} holds {array.dtype}")
+        raise TypeError(f"matmul_mod takes integers, and {who[-1]} holds {array.dtype}")
     # NumPy makes objects of huge integers, and floats of an empty list or of [-1, 2**63].
     try:
         residues = [operator.index(x) % modulus for x in np.asarray(operand, object).flat]
     except TypeError as error:
-        raise TypeError(f"matmul_mod takes integers, and in {name} a {error}") from None
+        raise TypeError(f"matmul_mod takes integers, and in {who[-1]} a {error}") from None
     return np.array(residues, np.int64).reshape(array.shape)
 
 
-def _residues(x: Array, modulus: int, dtype: DType) -> Array:
-    """Congruent numbers of `dtype`, centred on zero. Modulo 2, only their last bits are read."""
-    if modulus == 2:
-        return x if x.dtype == dtype else copied(x, dtype)
-    if x.size > PIECE:
-        whole = np.empty_like(x, dtype)
-        for index in pieces(x):
-            whole[index] = _residues(x[index], modulus, dtype)
-        return whole
-    # Read as unsigned, a negative number is too large, so one pass checks both ends.
-    if x.view(f"u{x.itemsize}").max(initial=0) >= min(modulus, np.iinfo(x.dtype).max + 1):
-        x = x.astype(x.dtype.kind + "8", copy=False)
-        x = x - x // modulus * modulus  # NumPy vectorises // and not %
-    residues = x.astype(f"u{dtype.itemsize}")
-    wrapped = residues.dtype.type(modulus % 256**dtype.itemsize)
-    residues -= (residues > (modulus - 1) // 2) * wrapped
-    return residues.view(dtype)
+def _residues(centring: Operation, x: Array, modulus: Array) -> Any:
+    """Congruent numbers centred on zero: the product of each element and 1, with an epilogue."""
+    if x.flags.fnc:
+        return _residues(centring, x.T, modulus).T
+    return multiply(centring, x[..., None], _ONE, None, modulus)
 
 
 @lru_cache(maxsize=256)
-def _method(modulus: int, k: int, target: Target) -> Method:
+def _method(modulus: int, k: int, a: DType, b: DType) -> Method:
+    target = routes.target()
     residue, arithmetic, epilogue = method_for(modulus, k, target)
-    table = routes.open_table(Recipe(target, residue, residue, (arithmetic,), epilogue))
+
+    def centring(source: DType) -> Operation:
+        element, centre = (
+            required_element("matmul_mod", source),
+            Centre(residue, source != np.uint64),
+        )
+        recipe = Recipe(target, element, INT64, (Arithmetic(INT64),), centre)
+        return Operation.of("matmul_mod", recipe, np.dtype(residue.name))
+
+    recipe = Recipe(target, residue, residue, (arithmetic,), epilogue)
+    product = Operation.of("matmul_mod", recipe, np.dtype(np.int64))
     parameters = np.frombuffer(epilogue.parameters(modulus), np.uint8)
-    return Method(np.dtype(residue.name), table, parameters, parameters.ctypes.data)
+    return Method(centring(a), centring(b), np.array([modulus]), product, parameters)

@@ -13,16 +13,22 @@ from numpy.typing import ArrayLike
 from rankone.api import dtypes, exact
 from rankone.api.operands import Array, DType, as_array, rules_for
 from rankone.api.passes import assign, copied, pieces
+from rankone.api.product import Operation, multiply
 from rankone.codegen import jit
-from rankone.kernels.arithmetic import Arithmetic
-from rankone.kernels.catalogue import Recipe
-from rankone.kernels.elements import BOOLEAN, FLOAT32, INT32
 from rankone.kernels.matrix import Matrix
-from rankone.kernels.metrics import METRICS, Differences, Hamming, Metric, margins, prepare_function
-from rankone.kernels.selection import Search, Select, sort_function
+from rankone.kernels.nearest.metrics import (
+    METRICS,
+    Differences,
+    Hamming,
+    Metric,
+    margins,
+    prepare_function,
+)
+from rankone.kernels.nearest.selection import Search, Select, sort_function
+from rankone.kernels.numbers.arithmetic import Arithmetic
+from rankone.kernels.numbers.elements import BOOLEAN, FLOAT32, INT32, NOTHING
+from rankone.kernels.recipe import Recipe
 from rankone.runtime import routes
-from rankone.runtime.entry import native_multiply
-from rankone.runtime.settings import batch_invariant
 
 # Bytes prepared at once. Points are prepared again for each chunk of queries, so those are many.
 _QUERY_CHUNK, _POINT_CHUNK = 8 << 20, 2 << 20
@@ -63,8 +69,7 @@ def nearest(
     if x.ndim > 2 and not _flattens(x):
         x = copied(x, order="C")
     shape, rows = (*x.shape[:-1], k), x.reshape(math.prod(x.shape[:-1]), y.shape[1])
-    # Rows that overflow float32 are expected, and `margins` counts on the usual summation order.
-    with np.errstate(all="ignore"), batch_invariant():
+    with np.errstate(all="ignore"):  # rows that overflow float32 are expected
         distances, indices = _search(METRICS[name], rows, y, k)
         exact.correct(name, partial(_search, METRICS[name]), rows, y, distances, indices)
     if name == "dot":
@@ -83,7 +88,7 @@ def _flattens(queries: Array) -> bool:
 
 
 @cache
-def _table(metric: Metric, queries: DType, points: DType) -> int:
+def _operation(metric: Metric, queries: DType, points: DType) -> Operation:
     x, y = (dtypes.required_element("nearest", dtype) for dtype in (queries, points))
     if "complex" in (x.kind, y.kind):
         raise TypeError(f"nearest takes real numbers, not {queries} and {points}")
@@ -92,8 +97,10 @@ def _table(metric: Metric, queries: DType, points: DType) -> int:
         if not x == y == BOOLEAN:
             raise TypeError(f"nearest: hamming takes arrays of bool, not {queries} and {points}")
         operand, arithmetic = BOOLEAN, Differences(INT32)
-    select = Select(FLOAT32, metric, x, y)
-    return routes.open_table(Recipe(routes.target(), operand, operand, (arithmetic,), select))
+    select = Select(NOTHING, metric, x, y)
+    # `margins` counts on the first summation order.
+    recipe = Recipe(routes.target(), operand, operand, (arithmetic,), select, invariant=True)
+    return Operation.of("nearest", recipe, None)
 
 
 def _matrix(array: Array) -> Any:
@@ -162,21 +169,25 @@ def _frame(metric: Metric, queries: Array, points: Array) -> tuple[Array, int, i
 
 
 def _search(metric: Metric, queries: Array, points: Array, k: int) -> tuple[Array, Array]:
-    table, (m, d), n = _table(metric, queries.dtype, points.dtype), queries.shape, len(points)
-    distances, indices = assign(np.empty((m, k)), np.inf), np.empty((m, k), np.int64)
+    operation, (m, d), n = (
+        _operation(metric, queries.dtype, points.dtype),
+        queries.shape,
+        len(points),
+    )
+    distances, indices = assign(np.empty((m, k), float), np.inf), np.empty((m, k), np.int64)
     if m == 0:
         return distances, indices
     x = _Side("queries", metric, queries, _QUERY_CHUNK)
     y = _Side("points", metric, points, _POINT_CHUNK)
     centre, x_exponent, y_exponent = _frame(metric, queries, points)
-    locks = np.zeros(x.chunk, np.int64)
-    c = np.broadcast_to(x.offsets[:, None], (x.chunk, y.chunk))
+    locks, limits = np.zeros(x.chunk, np.int64), np.empty(x.chunk, np.float32)
     search = Search.layout(
         d=d,
         k=k,
         exponent=x_exponent if metric.centred else x_exponent + y_exponent,
         query_offsets=x.offsets.ctypes.data,
         point_offsets=y.offsets.ctypes.data,
+        limits=limits.ctypes.data,
         locks=locks.ctypes.data,
     )
     for i in range(0, m, x.chunk):
@@ -187,11 +198,12 @@ def _search(metric: Metric, queries: Array, points: Array, k: int) -> tuple[Arra
             # Placeholders at the k-th distance so far, which lose a tie with any real point.
             assign(best, best[:, :1].copy())
             assign(found, n)
+            limits.fill(np.inf)
             for j in range(0, len(subset), y.chunk):
                 columns = subset[j : j + y.chunk]
                 b, search.points = y.prepare(columns, centre, y_exponent).T, _matrix(columns)
-                search.first_index, block = j, c[: len(rows), : len(columns)]
-                native_multiply()(table, a, b, block, y.offsets, ctypes.addressof(search), 0)
+                search.first_index = j
+                multiply(operation, a, b, None, np.frombuffer(search, np.uint8))
     step = 1 + _SORTED_AT_ONCE // k
     for i in range(0, m, step):
         _sorter()(distances[i:].ctypes.data, indices[i:].ctypes.data, min(step, m - i), k)

@@ -20,6 +20,10 @@ _PLAIN = (np.ndarray, np.memmap)
 _SEQUENCES = (list, tuple, deque)
 
 
+class ShapeError(ValueError):
+    """The operands of a product don't fit together."""
+
+
 def as_array(operand: object, who: str) -> Array:
     """A plain array in native byte order, sharing the operand's memory where it can.
 
@@ -154,18 +158,25 @@ def rules_for(*kinds: type) -> Rules:
 
 
 def product_shape(name: str, a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape of a @ b, or a ValueError that says why there is none."""
+    """The shape of a @ b, or a ShapeError that says why there is none."""
     if not a or not b:
-        raise ValueError(f"{name}: an operand is a scalar, and needs at least one dimension")
+        raise ShapeError(f"{name}: an operand is a scalar, and needs at least one dimension")
     if a[-1] != (rows := b[-min(2, len(b))]):
-        raise ValueError(
+        raise ShapeError(
             f"{name}: shapes {a} and {b} don't match: {a[-1]} columns against {rows} rows"
         )
     try:
         batch = np.broadcast_shapes(a[:-2], b[:-2]) if a[:-2] or b[:-2] else ()
     except ValueError:
-        raise ValueError(f"{name}: the batch axes of shapes {a} and {b} don't broadcast") from None
+        raise ShapeError(f"{name}: the batch axes of shapes {a} and {b} don't broadcast") from None
     return batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
+
+
+def check_writable(name: str, c: Array) -> None:
+    if not c.flags.writeable:
+        raise ValueError(f"{name}: c is read-only")
+    if overlaps_itself(c):
+        raise ValueError(f"{name}: c overlaps itself, as a broadcast view does")
 
 
 def overlaps_itself(array: Array) -> bool:

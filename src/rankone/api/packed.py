@@ -1,72 +1,21 @@
 """`pack`: a right-hand matrix, laid out once as the tile reads it."""
 
-import ctypes
-from dataclasses import replace
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rankone.api import dtypes
-from rankone.api.dtypes import Choice
-from rankone.api.operands import Array, DType, as_array, product_shape
+from rankone.api.operands import Array, DType, as_array
+from rankone.api.panels import Panels
 from rankone.api.passes import copied
-from rankone.codegen import CACHE_LINE, Target, jit
-from rankone.kernels.arithmetic import Arithmetic
-from rankone.kernels.catalogue import Recipe
-from rankone.kernels.matrix import Matrix
-from rankone.kernels.packing import pack_function
-from rankone.kernels.tile import main_tile
+from rankone.api.product import Operation, multiply
+from rankone.kernels.numbers.elements import HALVES
+from rankone.kernels.numbers.formats import Format
 from rankone.locks import imported
-from rankone.runtime import routes
-from rankone.runtime.entry import native_multiply
 
-_PIECE = 32 << 20  # bytes packed by one native call, after which Python sees Ctrl-C
-_Packer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
-
-
-class Layout(NamedTuple):
-    """Panels of `nr` columns of an arithmetic's items, each holding all of k."""
-
-    target: Target
-    arithmetic: Arithmetic
-    nr: int
-
-    @classmethod
-    def of(cls, recipe: Recipe) -> "Layout":
-        stored = Arithmetic(recipe.b) if recipe.b_unconverted else recipe.arithmetic
-        return cls(recipe.target, stored, main_tile(recipe.arithmetic, recipe.target).columns)
-
-    def pack(self, b: Array) -> Array:
-        """The panels, as an array whose strides lead to any panel's corner and down its rows."""
-        (k, n), size, steps = b.shape, self.arithmetic.item.size, self.arithmetic.steps
-        column = -(-k // steps) * size
-        # One panel's room for the padding, and one to keep the far corner of the view in bounds.
-        memory = np.empty((n + 2 * self.nr) * column + 2 * CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % CACHE_LINE
-        source = dtypes.required_element("pack", b.dtype)
-        code = _Packer(jit.load(self.target, pack_function, self.arithmetic, source, self.nr))
-        width = self.nr * (1 + _PIECE // (self.nr * max(column, 1)))
-        for j in range(0, n, width):
-            piece = Matrix.layout(b.ctypes.data + j * b.strides[1], *b.strides)
-            code(ctypes.byref(piece), k, min(width, n - j), memory.ctypes.data + start + j * column)
-        return np.ndarray((k, n), b.dtype, memory, start, (self.nr * size // steps, column))
-
-    def unpack(self, panels: Array) -> Array:
-        """The matrix again, if its elements are the items."""
-        (k, n), (row, column), nr = panels.shape, panels.strides, self.nr
-        shape, strides = (k, -(-n // nr), nr), (row, nr * column, panels.itemsize)
-        memory: Any = panels.base
-        padded = np.ndarray(shape, panels.dtype, memory, -memory.ctypes.data % CACHE_LINE, strides)
-        return copied(copied(padded, order="C").reshape(k, shape[1] * nr)[:, :n], order="C")
-
-
-@cache
-def packed_choice(choice: Choice) -> Choice:
-    """The kernels for the same product when its right operand is `Packed.panels`."""
-    recipe = replace(choice.recipe, arithmetics=choice.recipe.arithmetics[:1], b_packed=True)
-    return Choice(choice.dtype, recipe, routes.open_table(recipe))
+# A matrix this narrow or small would be mostly padding, and the paths for it read it as it lies.
+_NARROW, _SMALL = 8, 512
 
 
 class Packed:
@@ -78,41 +27,58 @@ class Packed:
         matrix = as_array(b, "pack: b")
         if matrix.ndim != 2:
             raise ValueError(f"pack takes a matrix of shape (k, n), not one of {matrix.shape}")
+        self._shape, self._dtype = matrix.shape, matrix.dtype
         element = dtypes.required_element("pack", matrix.dtype)
-        choice = packed_choice(dtypes.required("pack", matrix.dtype, matrix.dtype))
-        self._layout = Layout.of(choice.recipe)
-        self._own = self._layout.pack(matrix)
+        self._in_panels = matrix.shape[1] > _NARROW and matrix.size > _SMALL
+        own = _panels_of(self._operation(dtypes.required("pack", matrix.dtype, matrix.dtype)))
+        self._panels = {own: own.pack(matrix)} if self._in_panels else {}
         # Where packing converts the elements, only a copy can give them back.
-        self._copy = None if self._layout.arithmetic.item == element else copied(matrix, order="C")
-        self._layouts = {self._layout: self._own}
-        self._routes: dict[DType | tuple[DType, DType], tuple[Array, Choice]] = {}
+        keeps_bits = self._in_panels and own.format == Format(element)
+        self._plain = None if keeps_bits else copied(matrix, order="C")
+        self._ready: dict[DType | tuple[DType, DType], tuple[Operation, Array]] = {}
         self._rounded: dict[DType, Packed] = {}
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._own.shape
+        return self._shape
 
     @property
     def dtype(self) -> DType:
-        return self._own.dtype
+        return self._dtype
 
     @property
     def nbytes(self) -> int:
         """The memory that it holds."""
-        held: list[Any] = [self._copy, *(panels.base for panels in list(self._layouts.values()))]
+        held: list[Any] = [self._plain, *(panels.base for panels in list(self._panels.values()))]
         return sum(x.nbytes for x in [*held, *self._rounded.values()] if x is not None)
 
-    def panels(self, left: DType, wanted: DTypeLike | None = None) -> tuple[Array, Choice]:
-        """For rankone's own use: the driver's right operand, and the kernels that can read it."""
+    def _operation(self, plain: Operation) -> Operation:
+        if not self._in_panels:
+            return plain.but(invariant=True)
+        recipe = plain.recipe
+        narrow = Format(recipe.b) if recipe.b in HALVES else None  # they are widened in registers
+        return plain.but(
+            arithmetics=recipe.arithmetics[:1], b_stored=narrow, b_packed=True, invariant=True
+        )
+
+    def operands(self, left: DType, wanted: DTypeLike | None = None) -> tuple[Operation, Array]:
+        """For rankone's own use: the operation for a @ self, and the array that it takes as b."""
         key = left if wanted is None else (left, np.dtype(wanted))
-        if not (route := self._routes.get(key)):
-            choice = packed_choice(dtypes.required("a packed product", left, self.dtype, wanted))
-            layout = Layout.of(choice.recipe)
+        if key not in self._ready:
+            plain = dtypes.required("a packed product", left, self.dtype, wanted)
+            operation = self._operation(plain._replace(name="matmul"))
             # Threads that race here make equal panels, and one set is kept.
-            if layout not in self._layouts:
-                self._layouts.setdefault(layout, layout.pack(self.__array__()))
-            route = self._routes[key] = self._layouts[layout], choice
-        return route
+            if self._in_panels and (panels := _panels_of(operation)) not in self._panels:
+                self._panels.setdefault(panels, panels.pack(self.__array__()))
+            self._ready[key] = operation, self._panels[panels] if self._in_panels else self.plain()
+        return self._ready[key]
+
+    def plain(self) -> Array:
+        """For rankone's own use: the matrix for what can't read panels, unpacked only once."""
+        if self._plain is None:
+            self._plain = self.__array__()
+        self._plain.flags.writeable = False  # `einsum` may hand out a view of it
+        return self._plain
 
     def rounded(self, dtype: DType) -> "Packed":
         """For rankone's own use: the matrix as PyTorch's promotion rounds it, packed once."""
@@ -122,14 +88,16 @@ class Packed:
 
     def known_product(self, a: Any) -> Any:
         """For rankone's own use: a @ self, or None unless a is an array of a dtype seen before."""
-        route = self._routes.get(a.dtype) if type(a) is np.ndarray else None
-        return route and multiply("matmul", route[1].table, a, route[0], route[1].dtype)
+        ready = self._ready.get(a.dtype) if type(a) is np.ndarray else None
+        return ready and multiply(ready[0], a, ready[1], None, None)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a packed matrix can't be made an array without a copy")
-        matrix = self._layout.unpack(self._own) if self._copy is None else copied(self._copy)
-        return np.asarray(matrix, dtype)
+        if self._plain is not None:
+            return copied(self._plain, dtype)
+        own, panels = next(iter(self._panels.items()))
+        return np.asarray(own.unpack(panels), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Stored pickles name rankone.api.packed.pack, so that name must stay for good.
@@ -152,6 +120,11 @@ class Packed:
         return imported("rankone.api.matmul").matmul(*inputs, **keywords)
 
 
+def _panels_of(operation: Operation) -> Panels:
+    recipe = operation.recipe
+    return Panels(recipe.target, recipe.b_format, recipe.tile.columns)
+
+
 def pack(b: ArrayLike | Packed) -> Packed:
     """Lay out a (k, n) matrix once, for use as the right operand of many products.
 
@@ -160,12 +133,3 @@ def pack(b: ArrayLike | Packed) -> Packed:
     plain matrix. float16 and bfloat16 stay two bytes an element.
     """
     return b if isinstance(b, Packed) else Packed(b)
-
-
-def multiply(name: str, table: int, a: Array, b: Array, c: DType, row: Array | None = None) -> Any:
-    """A new C-ordered array of the table's epilogue on a @ b."""
-    result = native_multiply()(table, a, b, c, row, 0, 0)
-    if result is NotImplemented:
-        out = np.empty(product_shape(name, a.shape, b.shape), c)
-        return native_multiply()(table, a, b, out, row, 0, 0)
-    return result

@@ -12,7 +12,7 @@ import numpy as np
 from rankone.api import dtypes
 from rankone.api.operands import Array, DType
 from rankone.api.passes import PIECE, in_order, pieces
-from rankone.runtime.entry import native_multiply
+from rankone.api.product import Operation, multiply
 
 Lengths: TypeAlias = dict[str, int]
 # Calls that turn one array into another, each as function(array, argument).
@@ -125,16 +125,13 @@ def plan_pair(
     else:
         c = Term.contiguous(batch + (n + m if a_loads > b_loads else m + n), lengths, dtype)
 
-    choice = dtypes.required("einsum", a.dtype, b.dtype, dtype)
     step = partial(
         _multiply,
-        native_multiply(),
-        choice.table,
+        dtypes.required("einsum", a.dtype, b.dtype, dtype),
         _matrices(a, batch, m, k, a_copied, lengths),
         _matrices(b, batch, k, n, b_copied, lengths),
         c.view([*batch, m, n], lengths),
         tuple(lengths[label] for label in c.labels),
-        dtype,
     )
     return step, c
 
@@ -187,17 +184,14 @@ def _scale(
 
 
 def _multiply(
-    multiply: Any,
-    table: int,
+    operation: Operation,
     a_moves: Moves,
     b_moves: Moves,
     c_moves: Moves,
     shape: tuple[int, ...],
-    dtype: DType,
     a: Array,
     b: Array,
 ) -> Array:
-    c = np.empty(shape, dtype)
-    done = multiply(table, moved(a, a_moves), moved(b, b_moves), moved(c, c_moves), None, 0, 0)
-    assert done is not NotImplemented
+    c = np.empty(shape, operation.dtype)
+    multiply(operation, moved(a, a_moves), moved(b, b_moves), moved(c, c_moves), None)
     return c

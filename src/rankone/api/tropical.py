@@ -1,6 +1,5 @@
 """`min_plus` and `max_plus`: products in which + takes the place of ×, and min or max that of +."""
 
-import ctypes
 import math
 from functools import cache
 from typing import Any
@@ -11,13 +10,13 @@ from numpy.typing import ArrayLike
 from rankone.api.dtypes import required_element
 from rankone.api.operands import Array, DType, as_array_and_mask, product_shape, rules_for
 from rankone.api.passes import copied, pieces
-from rankone.codegen import Target
-from rankone.kernels.catalogue import Recipe
-from rankone.kernels.elements import FLOAT32, HALVES, Element
-from rankone.kernels.epilogue import Epilogue
-from rankone.kernels.tropical import Tropical, WholeWeights, exact_arithmetic
+from rankone.api.product import Operation, multiply
+from rankone.kernels.epilogues.epilogue import Store
+from rankone.kernels.epilogues.weights import WholeWeights
+from rankone.kernels.numbers.elements import FLOAT32, HALVES, Element
+from rankone.kernels.numbers.tropical import Tropical, exact_arithmetic
+from rankone.kernels.recipe import Recipe
 from rankone.runtime import routes
-from rankone.runtime.entry import native_multiply
 
 
 def min_plus(a: ArrayLike, b: ArrayLike) -> Any:
@@ -59,10 +58,10 @@ def _tropical(name: str, left: ArrayLike, right: ArrayLike, largest: bool) -> An
         arithmetic = Tropical(FLOAT32 if result in HALVES else result, largest)
     else:
         arithmetic = exact_arithmetic(max(_heaviest(a, largest), _heaviest(b, largest)), largest)
-    table = _table(routes.target(), a_element, b_element, result, arithmetic)
-    overflowed = ctypes.c_int64()
+    operation = _operation(name, a_element, b_element, result, arithmetic)
+    overflowed = np.zeros(1, np.int64)
     with np.errstate(invalid="ignore"):  # inf - inf is "no edge" here
-        native_multiply()(table, a, b, c, None, ctypes.addressof(overflowed), 0)
+        multiply(operation, a, b, c, overflowed)
         if result.kind == "real":
             _spread_nan(a, b, c)
     if overflowed:
@@ -140,6 +139,6 @@ def _spread_nan(a: Array, b: Array, c: Array) -> None:
 
 
 @cache
-def _table(target: Target, a: Element, b: Element, c: Element, arithmetic: Tropical) -> int:
-    epilogue = Epilogue(c) if c.kind == "real" else WholeWeights(c, arithmetic)
-    return routes.open_table(Recipe(target, a, b, (arithmetic,), epilogue))
+def _operation(name: str, a: Element, b: Element, c: Element, arithmetic: Tropical) -> Operation:
+    epilogue = Store(c) if c.kind == "real" else WholeWeights(c, arithmetic)
+    return Operation.of(name, Recipe(routes.target(), a, b, (arithmetic,), epilogue), None)

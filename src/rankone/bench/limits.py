@@ -10,25 +10,12 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from rankone.codegen import (
-    CACHE_LINE,
-    F32,
-    F64,
-    U32,
-    Cursor,
-    Function,
-    Int,
-    Pointer,
-    Target,
-    Type,
-    Variable,
-    function,
-    jit,
-    loop,
-    multiply_add,
-    repeat,
-)
-from rankone.codegen.targets import chosen_target
+from rankone.codegen import jit
+from rankone.codegen.control import Function, function, loop, repeat
+from rankone.codegen.memory import CACHE_LINE, Cursor, Pointer
+from rankone.codegen.targets import Target, chosen_target
+from rankone.codegen.types import F32, F64, U32, Type
+from rankone.codegen.values import Int, Variable, multiply_add
 
 _REALS = {"float32": F32, "float64": F64}
 # About 4 ms of arithmetic: long beside a thread's waking, and short enough to be repeated.

@@ -15,6 +15,7 @@ COMMANDS = {
     "ladder": "check and time every step from the triple loop to the library",
     "explain": "show one step's lesson, source, assembly and counts",
     "run": "run a Python program with its products on rankone",
+    "warm": "compile kernels into the cache beforehand",
 }
 # What a shell reports for a process ended by SIGINT and by SIGPIPE.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141

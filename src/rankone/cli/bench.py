@@ -13,7 +13,7 @@ from rankone.bench.cases import Case, Peers, Shape, Sizes, Suite
 from rankone.bench.products import multiply_adds, named_dtype, product_case
 from rankone.bench.suites import SUITES
 from rankone.cli.shared import console, output_path, plot_path, progress
-from rankone.kernels.elements import ELEMENTS
+from rankone.kernels.numbers.elements import ELEMENTS
 
 _STANDARD_OUTPUT = "-"
 _SIZES = r"\d+([x,]\d+)*,?"

@@ -72,7 +72,7 @@ def _refuse(cause: object) -> NoReturn:
 def _switch_on(report: Report | None) -> None:
     try:
         # Not through `locks.imported`: a thread that holds its lock may be waiting for NumPy.
-        from rankone.api.accelerate import accelerate
+        from rankone.adapters.accelerate import accelerate
 
         accelerate()
         if report:

@@ -2,7 +2,7 @@
 
 from rankone.codegen.memory import Pointer
 from rankone.codegen.module import assign
-from rankone.codegen.types import BOOL, I64
+from rankone.codegen.types import BOOL
 from rankone.codegen.values import Operand, Value, as_value
 
 
@@ -13,8 +13,8 @@ def read(word: Pointer) -> Value:
 
 
 def _update(operation: str, word: Pointer, operand: Operand) -> Value:
-    value = as_value(operand, I64)
-    return Value(I64, assign(f"atomicrmw {operation} {word.typed}, {value.typed} seq_cst"))
+    value = as_value(operand)
+    return Value(value.type, assign(f"atomicrmw {operation} {word.typed}, {value.typed} seq_cst"))
 
 
 def exchange(word: Pointer, new: Operand) -> Value:
@@ -31,7 +31,8 @@ def set_bits(word: Pointer, bits: Operand) -> None:
     _update("or", word, bits)
 
 
-def replace(word: Pointer, old: int, new: int) -> Value:
+def replace(word: Pointer, old: Operand, new: Operand) -> Value:
     """Store `new` if the word holds `old`, and say whether it did."""
-    outcome = assign(f"cmpxchg {word.typed}, i64 {old}, i64 {new} seq_cst seq_cst")
-    return Value(BOOL, assign(f"extractvalue {{i64, i1}} {outcome}, 1"))
+    x, y = as_value(old), as_value(new)
+    outcome = assign(f"cmpxchg {word.typed}, {x.typed}, {y.typed} seq_cst seq_cst")
+    return Value(BOOL, assign(f"extractvalue {{{x.type.ir}, i1}} {outcome}, 1"))

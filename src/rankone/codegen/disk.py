@@ -10,8 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
-# Entries are 2 to 40 KB, so the folder stays near 10 MB. Every dtype at once needs about 400.
-MOST_ENTRIES = 1024
+# Entries are 2 to 40 KB, so the folder stays under 20 MB. Warming every dtype takes about 800.
+MOST_ENTRIES = 2048
 _SUFFIX = ".kernel"
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _UNUSABLE = (OSError, RuntimeError)  # the second is how a user with no home folder is reported

@@ -137,6 +137,18 @@ def define_symbol(name: str, address: int) -> None:
     llvm.add_symbol(name, address)
 
 
+def _key(target: Target, generate: Callable[..., Function], *descriptors: object) -> str:
+    return disk.key(
+        llvm.llvm_version_info, target, generate.__module__, generate.__name__, descriptors
+    )
+
+
+def is_stored(target: Target, generate: Callable[..., Function], *descriptors: object) -> bool:
+    """Whether `load` would have nothing to compile."""
+    key = _key(target, generate, *descriptors)
+    return key in _loaded or disk.read(key) is not None
+
+
 @staged
 def load(
     target: Target, generate: Callable[..., Function], *descriptors: object, quick: bool = False
@@ -145,9 +157,7 @@ def load(
 
     `generate` must be part of rankone, and the descriptors' reprs must tell them apart.
     """
-    key = disk.key(
-        llvm.llvm_version_info, target, generate.__module__, generate.__name__, descriptors, quick
-    )
+    key = _key(target, generate, *descriptors)
     name = f"rankone_{generate.__name__}_{key}"
     if key not in _loaded:
         compiled = disk.read(key)

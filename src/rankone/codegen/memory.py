@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from rankone.codegen.module import assign, body, emit, observe, reserve
+from rankone.codegen.module import assign, body, current_target, emit, observe, reserve
 from rankone.codegen.types import ADDRESS, I32, I64, U8, Type
 from rankone.codegen.values import Operand, Value, Variable, as_value, call, constant
 
@@ -53,7 +53,7 @@ class Pointer(Value):
         """`count` elements and then zeros. Memory past them is not touched."""
         type = self.element.vector(lanes)
         zeros = constant(0, type)
-        if lanes == 1 or type.bits < 32:  # few CPUs can mask lanes this narrow
+        if lanes == 1 or not can_mask(type):
             copy = stack(type.size).of(self.element)
             copy.store(zeros)
             call("llvm.memcpy.p0.p0.i64", None, copy, self, count * self.element.size, False)
@@ -89,6 +89,11 @@ class Cursor(Pointer):
 
 
 NULL = Pointer(constant(0, ADDRESS))
+
+
+def can_mask(type: Type) -> bool:
+    """Whether a load of some of these lanes is quick."""
+    return type.bits >= 32 or "avx512bw" in current_target().features
 
 
 def first_lanes(count: Value, type: Type) -> Value:

@@ -1,17 +1,8 @@
 """Every step from the triple loop to the library, and the words that a step is written in."""
 
-from rankone.codegen import (
-    F64,
-    Cursor,
-    Int,
-    Pointer,
-    Value,
-    Variable,
-    constant,
-    maximum,
-    minimum,
-    multiply_add,
-)
+from rankone.codegen.memory import Cursor, Pointer
+from rankone.codegen.types import F64
+from rankone.codegen.values import Int, Value, Variable, constant, maximum, minimum, multiply_add
 from rankone.ladder.rung import rungs
 from rankone.ladder.vocabulary import (
     Kernel,

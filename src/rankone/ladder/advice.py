@@ -6,8 +6,9 @@ import re
 from types import FrameType, ModuleType, TracebackType
 
 from rankone import ladder
-from rankone.codegen import Pointer, Value
+from rankone.codegen.memory import Pointer
 from rankone.codegen.module import body
+from rankone.codegen.values import Value
 from rankone.ladder import source
 from rankone.ladder.vocabulary import ELEMENTS, Matrix, Mistake
 from rankone.ladder.watch import leaves, misuse, notes

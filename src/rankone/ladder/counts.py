@@ -10,7 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankone.codegen import F64, NULL, Target, call_through, jit, symbol
+from rankone.codegen import jit
+from rankone.codegen.control import call_through
+from rankone.codegen.memory import NULL, symbol
+from rankone.codegen.targets import Target
+from rankone.codegen.types import F64
 from rankone.ladder.edges import Array, Binder
 from rankone.ladder.rung import LibraryRung, Rung
 

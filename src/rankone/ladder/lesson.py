@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from math import lcm
 
-from rankone.codegen import Target
-from rankone.kernels.tile import multiply_run
+from rankone.codegen.targets import Target
+from rankone.kernels.micro.tile import multiply_run
 from rankone.ladder.counts import DEPTHS, Count, counts
 from rankone.ladder.edges import Tile
 from rankone.ladder.hot_loop import HotLoop, hot_loop

@@ -4,11 +4,15 @@ The library's C is row-major, so it multiplies our transposes: its A is our B, a
 columns.
 """
 
-from rankone.codegen import Int, Target, current_target, jit, loop
-from rankone.kernels.arithmetic import Arithmetic
-from rankone.kernels.elements import FLOAT64
-from rankone.kernels.strips import strips_function
-from rankone.kernels.tile import Panel, Sums, main_tile, multiply_run
+from rankone.codegen import jit
+from rankone.codegen.control import loop
+from rankone.codegen.module import current_target
+from rankone.codegen.targets import Target
+from rankone.codegen.values import Int
+from rankone.kernels.micro.strips import strips_function
+from rankone.kernels.micro.tile import Panel, Sums, main_tile, multiply_run
+from rankone.kernels.numbers.arithmetic import Arithmetic
+from rankone.kernels.numbers.elements import FLOAT64
 from rankone.ladder.edges import Tile
 from rankone.ladder.vocabulary import Matrix
 
@@ -21,7 +25,9 @@ def tile(target: Target) -> Tile:
 
 
 def assembly(target: Target) -> str:
-    return jit.assembly(strips_function(_ARITHMETIC, None, tile(target).columns), target)
+    return jit.assembly(
+        strips_function(_ARITHMETIC, _ARITHMETIC.b_format, tile(target).columns), target
+    )
 
 
 def multiply_one_tile(m: Int, n: Int, k: Int, a: Matrix, b: Matrix, c: Matrix) -> None:

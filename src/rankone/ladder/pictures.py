@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from rankone.codegen import Target
+from rankone.codegen.targets import Target
 from rankone.ladder.counts import DEPTHS, Event, hot_trips, trace
 from rankone.ladder.rung import Rung
 

@@ -11,9 +11,11 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rankone.codegen import Function, Int, Target, as_value, function, jit
+from rankone.codegen import jit
+from rankone.codegen.control import Function, function
 from rankone.codegen.module import Body, Module, Observer, writing
-from rankone.codegen.targets import chosen_target
+from rankone.codegen.targets import Target, chosen_target
+from rankone.codegen.values import Int, as_value
 from rankone.ladder import library
 from rankone.ladder.edges import Array, Binder, Call, Tile, in_whole_tiles
 from rankone.ladder.vocabulary import OUT_OF_MEMORY, Doubles, Kernel, Matrix

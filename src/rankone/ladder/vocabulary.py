@@ -7,24 +7,12 @@ from functools import cache, wraps
 from inspect import Parameter, Signature, getclosurevars, isfunction
 from typing import Annotated, Any
 
-from rankone import codegen
-from rankone.codegen import (
-    ADDRESS,
-    F64,
-    I64,
-    Function,
-    Int,
-    Operand,
-    Pointer,
-    Value,
-    as_value,
-    call,
-    current_target,
-    leave,
-    minimum,
-    subroutine,
-)
-from rankone.codegen.module import body
+from rankone.codegen import control
+from rankone.codegen.control import Function, leave, subroutine
+from rankone.codegen.memory import Pointer
+from rankone.codegen.module import body, current_target
+from rankone.codegen.types import ADDRESS, F64, I64
+from rankone.codegen.values import Int, Operand, Value, as_value, call, minimum
 from rankone.ladder.watch import leaves, notes, trace_function, watched_block, watched_loop
 
 Doubles = Annotated[Pointer, F64]
@@ -103,10 +91,10 @@ def loop(
         raise Mistake("`unroll` must be a positive Python integer, as in `loop(k, unroll=4)`.")
     notes.unrollings.add(unroll)
     if isinstance(step, Value) or step > 0:
-        return watched_loop("loop", codegen.loop(start, stop, step, unroll=unroll))
+        return watched_loop("loop", control.loop(start, stop, step, unroll=unroll))
     if step == 0:
         raise Mistake("A loop whose step is 0 would never end. Write `loop(start, stop, 1)`.")
-    mirrored = codegen.loop(-start, -stop, -step, unroll=unroll)
+    mirrored = control.loop(-start, -stop, -step, unroll=unroll)
     return watched_loop("loop", (-index for index in mirrored))
 
 
@@ -115,18 +103,18 @@ def blocks(total: Int, size: Operand) -> Iterator[tuple[Int, Int]]:
     _require_integers("The total or size of `blocks`", total, size)
     if isinstance(size, int) and size < 1:
         raise Mistake("A block's size must be positive, as in `blocks(k, 256)`.")
-    starts = codegen.loop(0, total, size)
+    starts = control.loop(0, total, size)
     return watched_loop("blocks", ((start, minimum(size, total - start)) for start in starts))
 
 
 def when(condition: Operand) -> AbstractContextManager[None]:
     """Run the block only if the condition holds."""
-    return watched_block("when", codegen.when(condition))
+    return watched_block("when", control.when(condition))
 
 
 def otherwise() -> AbstractContextManager[None]:
     """The other branch of the `when` just before."""
-    return watched_block("otherwise", codegen.otherwise())
+    return watched_block("otherwise", control.otherwise())
 
 
 def buffer(count: Operand) -> AbstractContextManager[Pointer]:
@@ -140,7 +128,7 @@ def buffer(count: Operand) -> AbstractContextManager[Pointer]:
 @contextmanager
 def _allocated(count: Operand) -> Iterator[Pointer]:
     memory = Pointer(call("malloc", ADDRESS, count * F64.size), F64)
-    with codegen.when(memory.number == 0):
+    with control.when(memory.number == 0):
         leave(OUT_OF_MEMORY)
     yield memory
     call("free", None, memory)

@@ -14,8 +14,9 @@ from pathlib import Path
 from types import FrameType
 from typing import TypeVar
 
-from rankone.codegen import Cursor, Pointer, Value, Variable
+from rankone.codegen.memory import Cursor, Pointer
 from rankone.codegen.module import body
+from rankone.codegen.values import Value, Variable
 from rankone.ladder import source
 
 T = TypeVar("T")

@@ -11,34 +11,32 @@ from typing import Annotated, Any
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from rankone.codegen import (
-    ADDRESS,
-    I8,
-    I32,
-    I64,
-    U32,
-    Int,
-    Int32,
-    Operand,
-    Pointer,
-    Struct,
-    Type,
-    Value,
-    call_through,
-    jit,
-    stack,
-    symbol,
-)
+from rankone.codegen import jit
+from rankone.codegen.control import call_through, when
 from rankone.codegen.lifetime import keep
+from rankone.codegen.memory import NULL, Cursor, Pointer, stack, symbol
+from rankone.codegen.structs import Int32, Struct
+from rankone.codegen.types import ADDRESS, I8, I32, I64, U32, Type
+from rankone.codegen.values import Int, Operand, Value, Variable, constant
 
 SWAPPED = ord(">")
 C_OR_F_CONTIGUOUS, WRITEABLE = 0x3, 0x400
 _FASTCALL_WITH_KEYWORDS = 0x82
 
 
-class Object(Struct):
-    references: Int
-    type: Pointer
+if "free-threading" in sys.version:
+
+    class Object(Struct):
+        owner: Int
+        local_references: Int
+        shared_references: Int
+        type: Pointer
+
+else:
+
+    class Object(Struct):  # type: ignore[no-redef]
+        references: Int
+        type: Pointer
 
 
 class Tuple(Struct):
@@ -98,6 +96,29 @@ class Ufunc(Struct):
     operand_flags: Pointer
 
 
+class DLTensor(Struct):
+    data: Pointer
+    device: Int32
+    device_number: Int32
+    ndim: Int32
+    dtype: Int32
+    shape: Annotated[Pointer, I64]
+    strides: Annotated[Pointer, I64]  # in elements
+    offset: Int
+
+
+class DLExchange(Struct):
+    """The functions that DLPack lets a tensor type offer to native code."""
+
+    major: Int32
+    minor: Int32
+    older: Pointer
+    allocate: Pointer
+    export: Pointer
+    adopt: Pointer
+    describe: Pointer  # describe(tensor, DLTensor), which gives 0 or sets an exception
+
+
 def _check_layouts() -> None:
     machine = platform.machine().lower()
     if (
@@ -141,7 +162,7 @@ def _check_layouts() -> None:
     if not known:
         raise ImportError(
             f"rankone doesn't know how Python {sys.version} with NumPy {np.__version__} lays out "
-            "its objects; free-threaded and trace-refs builds are not supported"
+            "its objects; trace-refs builds are not supported"
         )
 
 
@@ -157,12 +178,22 @@ def python_function(address: int | str, returns: Any, *parameters: Any) -> Any:
     )
 
 
+_unwrap = python_function(
+    "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+)
+
+
 def _numpy_api(capsule: str, slot: int) -> int:
-    unwrap = python_function(
-        "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
-    )
-    table = unwrap(getattr(_multiarray_umath, capsule), None)
+    table = _unwrap(getattr(_multiarray_umath, capsule), None)
     return ctypes.c_int64.from_address(table + 8 * slot).value
+
+
+def dlpack_describer(kind: type) -> int | None:
+    """`DLExchange.describe` for a tensor type, if it has one that we know."""
+    if not (capsule := getattr(kind, "__dlpack_c_exchange_api__", None)):
+        return None
+    table = DLExchange.layout.from_address(_unwrap(capsule, b"dlpack_exchange_api"))
+    return int(table.describe or 0) if table.major == 1 else None
 
 
 class CFunction:
@@ -203,6 +234,9 @@ error_matches, set_error, clear_error = (
 is_exiting = CFunction(
     "Py_IsFinalizing" if sys.version_info >= (3, 13) else "_Py_IsFinalizing", I32
 )
+list_length, list_item = CFunction("PyList_Size", I64), CFunction("PyList_GetItem", ADDRESS)
+attribute = CFunction("PyObject_GetAttr", ADDRESS)
+call_method = CFunction("PyObject_VectorcallMethod", ADDRESS)
 holds_gil = CFunction("PyGILState_Check", I32)
 ensure_gil, release_gil = CFunction("PyGILState_Ensure", I32), CFunction("PyGILState_Release")
 save_thread, restore_thread = (
@@ -213,7 +247,7 @@ save_thread, restore_thread = (
 # None of these needs the GIL.
 start_thread = CFunction("PyThread_start_new_thread", I32 if sys.platform == "win32" else I64)
 thread_ident = CFunction("PyThread_get_thread_ident", U32 if sys.platform == "win32" else I64)
-new_lock = CFunction("PyThread_allocate_lock", ADDRESS)
+new_lock, free_lock = CFunction("PyThread_allocate_lock", ADDRESS), CFunction("PyThread_free_lock")
 acquire_lock, release_lock = (
     CFunction("PyThread_acquire_lock_timed", I32),
     CFunction("PyThread_release_lock"),
@@ -254,6 +288,20 @@ def holding_gil() -> Iterator[None]:
     release_gil(state)
 
 
+@contextmanager
+def without_gil(condition: Value) -> Iterator[None]:
+    """In generated code, if the condition holds. A gufunc's loop may start without the GIL."""
+    thread_state, gil_state = Cursor(NULL), Variable(constant(0, I32))
+    with when(condition):
+        with when(holds_gil() != 0):
+            gil_state.set(ensure_gil())
+            thread_state.set(save_thread())
+    yield
+    with when(thread_state != NULL):
+        restore_thread(thread_state)
+        release_gil(gil_state)
+
+
 def data_address(array: np.ndarray[Any, Any]) -> int:
     """`array.ctypes.data`, which is slower and imports a module, and so fails as Python exits."""
     return int(Array.layout.from_address(id(array)).data)
@@ -292,7 +340,7 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def new_builtin(name: str, code: int, self: int | None, doc: str = "") -> Any:
+def new_builtin(name: str, code: int, self: int, doc: str = "") -> Any:
     """`rankone.name`, from code that takes (self, arguments, count, keyword names)."""
     definition = _MethodDefinition(name.encode(), code, _FASTCALL_WITH_KEYWORDS, doc.encode())
     keep(definition)

@@ -1,56 +1,21 @@
-"""What generated code and Python share: named structs, and calls from one to the other."""
+"""Calls from generated code to Python, which is also how it gets more code."""
 
 import ctypes
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
 
-from rankone.codegen import (
-    ADDRESS,
-    I64,
-    NULL,
-    Function,
-    Int,
-    Operand,
-    Pointer,
-    Struct,
-    Variable,
-    atomics,
-    call_through,
-    function,
-    jit,
-    stack,
-    subroutine,
-    symbol,
-    when,
-)
+from rankone.codegen import atomics, jit
+from rankone.codegen.control import Function, call_through, function, subroutine, when
 from rankone.codegen.lifetime import immortal
 from rankone.codegen.machine import FloatMode
-from rankone.codegen.publishing import publish
+from rankone.codegen.memory import NULL, Pointer, stack, symbol
+from rankone.codegen.sharing import load_plain, publish
 from rankone.codegen.stage import CompileError
-from rankone.codegen.targets import runnable_targets
+from rankone.codegen.structs import Struct
+from rankone.codegen.types import ADDRESS, I64
+from rankone.codegen.values import Int, Operand, Variable
 from rankone.runtime import abi
 
 FAILED = -1  # what native code returns with a Python exception set
-
-Fields = TypeVar("Fields", bound=Struct)
-
-
-class Shared(Generic[Fields]):
-    """One struct for the process: `python` is its ctypes view, and `native` its generated one."""
-
-    def __init__(self, struct: type[Fields]) -> None:
-        self._struct, self._name = struct, f"rankone_{struct.__name__}"
-        self.python: Any = immortal(struct.layout)
-        jit.define_symbol(self._name, ctypes.addressof(self.python))
-
-    @property
-    def native(self) -> Fields:
-        return self._struct(symbol(self._name))
-
-
-def load_plain(generate: Callable[..., Function], *descriptors: object) -> int:
-    """Load code that does no arithmetic, and so is the same whatever the target."""
-    return jit.load(runnable_targets()["baseline"], generate, *descriptors, quick=True)
 
 
 class Callback:
@@ -112,28 +77,35 @@ class Deferred:
         self.name, self.function = write.__name__, Function(write)
         self.code = immortal(ctypes.c_void_p)
         jit.define_symbol(f"rankone_deferred_{self.name}", ctypes.addressof(self.code))
-        _deferred[self.name] = self
+        all_deferred[self.name] = self
+
+    @property
+    def slot(self) -> Pointer:
+        return symbol(f"rankone_deferred_{self.name}")
 
     def __call__(self, *arguments: Operand | Struct) -> Int:
-        slot, outcome = symbol(f"rankone_deferred_{self.name}").of(ADDRESS), Variable(0)
-        with when(atomics.read(slot) == NULL):
-            with when(_load(slot.number, 0) == FAILED):
-                outcome.set(FAILED)
-        with when(outcome != FAILED):
-            outcome.set(call_through(slot.load(), *arguments, returns=I64))
-        return outcome.get()
+        return call_deferred(self.slot, *arguments)
+
+    def load(self) -> None:
+        publish(self.code, 0, load_plain(_deferred_function, self.name))
 
 
-_deferred: dict[str, Deferred] = {}
+def call_deferred(slot: Pointer, *arguments: Operand | Struct) -> Int:
+    outcome = Variable(0)
+    with when(atomics.read(slot.of(ADDRESS)) == NULL):
+        outcome.set(_load(slot.number, 0))
+    with when(outcome != FAILED):
+        outcome.set(call_through(slot.of(ADDRESS).load(), *arguments, returns=I64))
+    return outcome.get()
+
+
+all_deferred: dict[str, Deferred] = {}
 
 
 def _deferred_function(name: str) -> Function:
-    return _deferred[name].function
+    return all_deferred[name].function
 
 
-def _load_deferred(slot: int, _: int) -> None:
-    (wanted,) = (each for each in _deferred.values() if ctypes.addressof(each.code) == slot)
-    publish(wanted.code, 0, load_plain(_deferred_function, wanted.name))
-
-
-_load = Callback(_load_deferred)
+@Callback
+def _load(slot: int, _: int) -> None:
+    next(each for each in all_deferred.values() if ctypes.addressof(each.code) == slot).load()

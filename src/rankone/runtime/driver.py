@@ -1,198 +1,236 @@
-"""The native driver that every entry calls: arrange, plan, prepare, and run on threads."""
+"""The native driver that every entry calls: arrange, choose a path, get its kernels, and run it."""
 
-from rankone.codegen import (
-    I32,
-    I64,
-    NULL,
-    Cursor,
-    Flag,
-    Function,
-    Int,
-    Pointer,
-    Struct,
-    Value,
-    Variable,
-    atomics,
-    call_through,
-    ceil_div,
-    constant,
-    function,
-    leave,
-    minimum,
-    repeat,
-    select,
-    stack,
-    when,
-)
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from rankone.codegen import atomics
+from rankone.codegen.control import call_through, function, leave, loop, subroutine, when
 from rankone.codegen.machine import FloatMode
+from rankone.codegen.memory import NULL, Pointer
+from rankone.codegen.sharing import Shared
+from rankone.codegen.structs import Flag, Struct
+from rankone.codegen.types import I64
+from rankone.codegen.values import Int, Operand, Value, Variable, as_value, maximum, minimum, select
 from rankone.kernels import catalogue
-from rankone.kernels.arithmetic import SHORTEST_DOT
-from rankone.kernels.arrange import arrange
-from rankone.kernels.blocks import CYCLES_A_THREAD, STACK_BUFFER, choose_blocks, is_one_call
-from rankone.kernels.loops import (
-    Job,
-    Worker,
+from rankone.kernels.numbers.arithmetic import GROUP, RUN, SHORTEST_DOT
+from rankone.kernels.paths import PATHS
+from rankone.kernels.plan.arrange import arrange
+from rankone.kernels.plan.grid import (
+    CYCLES_A_THREAD,
     add_partial_sums,
-    mirror_task,
-    run_one_call,
-    run_task,
+    cut_into_tasks,
+    find_task,
+    partial_size,
 )
-from rankone.kernels.passes import MIRROR_BAND
-from rankone.kernels.paths import choose_path
-from rankone.kernels.plan import Path, Plan, parts_needed
-from rankone.kernels.product import Part, Product
-from rankone.kernels.shapes import ShapeTable
-from rankone.runtime import abi, pool, settings, workspace
-from rankone.runtime.bridge import FAILED, Callback, Deferred
+from rankone.kernels.plan.path import Path
+from rankone.kernels.plan.plan import Plan
+from rankone.kernels.plan.sweeps import choose_packing
+from rankone.kernels.product import Product
+from rankone.kernels.recipe import ACCUMULATE, FINISH, GENERAL, MAGNITUDE
+from rankone.kernels.worker import Worker
+from rankone.runtime import abi, settings
+from rankone.runtime.bridge import FAILED, Callback, Deferred, call_deferred
 from rankone.runtime.narrowing import is_worth_narrowing, narrow
-from rankone.runtime.signals import interrupted
+from rankone.runtime.tasks import Job, fits_on_stack, run_briefly, run_job
 
 _CYCLES_TO_RELEASE_GIL = 10_000  # releasing takes about 1% of this
+_GENERAL_CALL, _GENERAL_TERM = 500, 4  # cycles of the general kernel, whose terms form one chain
 
 
-class Run(Struct):
-    """A job as a team works through it. The team comes first, so the two have one address."""
+class Patience(Struct):
+    cycles: Int  # that the general kernel may spend before a faster one is compiled
 
-    team: pool.Team
+
+# A third of what a compile takes, since a program that has got this far will probably go on.
+patience = Shared(Patience)
+patience.python.cycles = 50_000_000
+
+
+class ProductJob(Struct):
     job: Job
-    do_task: Pointer
-    tasks: Int
-    next_task: Int
-    errors: Int
-    memory: Pointer
+    product: Pointer
+    plan: Pointer
 
 
-_compile_parts, _specialise = Callback(catalogue.compile_parts), Callback(catalogue.specialise)
+_compile_parts, _load_stored_parts, _compile_own_kernel = map(
+    Callback, (catalogue.compile_parts, catalogue.load_stored_parts, catalogue.compile_own_kernel)
+)
 
 
 @Deferred
-def drive(product: Product, plan: Plan, only_plan: Flag) -> Int:
-    """Compute a product. Returns its floating-point errors, or FAILED.
-
-    A small one goes straight to `multiply_directly`, and any other by `_run_tasks` to `run_task`.
-    `product.batch` must have room for one axis even if there are none.
-    """
+def drive(product: Product, plan: Plan) -> Int:
+    """Compute a product, unless `plan.only_plan`. Returns its floating-point errors, or FAILED."""
+    plan.update(wants_kernel=False)
+    with _taking(0, product, plan):
+        _get_own_kernel(plan)
+        with when(plan.only_plan):
+            plan.update(
+                transposed=False, threads=1, tasks=1, k_blocks=1, mc=product.m, nc=product.n, kc=RUN
+            )
+            leave(0)
+        leave(run_briefly(lambda worker: function(PATHS[0].run)(product, 0, 0, 1, plan, worker)))
     invariant = Variable(False)
     with when(product.k >= SHORTEST_DOT):
         invariant.set(settings.is_batch_invariant())
-    along_k, plan.transposed = arrange(product, invariant)
-    columns = select(along_k, 1, product.kernels.whole_vectors(product.n))
+    arrange(product, plan, invariant)
+    columns = select(plan.along_k, product.n, product.kernels.whole_vectors(product.n))
     plan.cycles = product.batch_size() * product.kernels.cycles(product.m, columns, product.k)
-
-    # A gufunc's loop may be called with the GIL or without.
-    thread_state, gil_state = Cursor(NULL), Variable(constant(0, I32))
-    with when(plan.cycles > _CYCLES_TO_RELEASE_GIL):
-        with when(abi.holds_gil() != 0):
-            gil_state.set(abi.ensure_gil())
-            thread_state.set(abi.save_thread())
-    outcome = _plan_and_run(product, plan, along_k, only_plan)
-    with when(thread_state != NULL):
-        abi.restore_thread(thread_state)
-        abi.release_gil(gil_state)
+    with abi.without_gil(plan.cycles > _CYCLES_TO_RELEASE_GIL):
+        outcome = _choose_and_run(product, plan)
     return outcome
 
 
 @function
-def _plan_and_run(product: Product, plan: Plan, along_k: Flag, only_plan: Flag) -> Int:
+def _choose_and_run(product: Product, plan: Plan) -> Int:
     """All that can fail, but for an interruption, comes before the first write to C."""
     with when(is_worth_narrowing(product, plan)):
-        _require(product, 1 << Part.MAGNITUDE_A | 1 << Part.MAGNITUDE_B)
-        with when(narrow(product) == FAILED):
-            leave(FAILED)
-    choose_path(product, plan, along_k)
-    with when(~is_one_call(product, plan)):
-        leave(_run_tasks(product, plan, only_plan))
-    plan.update(mc=product.m, threads=1, tasks=1, k_blocks=1)
-    _prepare(product, plan, only_plan)
-    mode = FloatMode()
-    worker = Worker.local(packed_b=stack(STACK_BUFFER), b_held=NULL, b_held_size=0)
-    run_one_call(product, plan, worker)
-    return mode.restore()
+        with when(
+            _has_parts(product, plan, MAGNITUDE.bit() | MAGNITUDE.bit(True, 1), plan.only_plan)
+        ):
+            _fail_if(narrow(product))
+    executor = Pointer(_choose_path(product, plan))
+    with when(~plan.only_plan):
+        with when(~_has_parts(product, plan, plan.needs, False)):
+            leave(_stand_in(product, plan))
+    _get_own_kernel(plan)
+    product.update(finish=select(plan.in_c, NULL, FINISH.code(product.kernels)))
+    return call_deferred(executor, product, plan)
 
 
-def _prepare(product: Product, plan: Plan, only_plan: Flag) -> None:
-    """Get the plan's kernels. Leaves the function if that fails, or only the plan was wanted."""
-    with when(only_plan):
-        leave(0)
-    _require(product, parts_needed(product, plan))
-    with when(plan.shape_slot >= 0):
-        shapes, specialised = ShapeTable(product.kernels.shapes), plan.path >= Path.STACK
-        with when(~specialised):  # the shape is earning a kernel of its own
-            shapes.spent.of(I64)[plan.shape_slot] += plan.general_cycles
-        with when(specialised & (plan.stack_code == NULL)):
-            with when(_specialise(plan.shape.address.number, plan.shape_slot) == FAILED):
-                leave(FAILED)
-            plan.stack_code = shapes.find(plan.shape, plan.shape_slot)
+@function
+def _choose_path(product: Product, plan: Plan) -> Pointer:
+    """Returns the slot of the path's executor."""
+    choose_packing(product, plan)
+    kernels, groups = product.kernels, product.k > GROUP
+    plan.update(in_c=kernels.sums_in_c & (product.c.column == kernels.c_size))
+    plan.needs = FINISH.bit(~plan.in_c | groups) | ACCUMULATE.bit(groups)
+    for number in range(1, len(PATHS)):
+        with _taking(number, product, plan):
+            leave(_EXECUTORS[number].slot)
+    return NULL
 
 
-def _require(product: Product, needs: Int | int) -> None:
-    """Compile the Parts whose bits are set, or leave the function."""
-    with when(needs & ~atomics.read(product.kernels.field("ready")) != 0):
-        with when(_compile_parts(product.table.number, needs) == FAILED):
-            leave(FAILED)
+@contextmanager
+def _taking(number: int, product: Product, plan: Plan) -> Iterator[None]:
+    """The block runs, with the plan configured, if the product meets this path's conditions."""
+    with ExitStack() as branches:
+        for condition in PATHS[number].conditions(product, plan):
+            branches.enter_context(when(condition))
+        plan.update(path=number)
+        PATHS[number].configure(product, plan)
+        yield
+
+
+def _get_own_kernel(plan: Plan) -> None:
+    with when(plan.wants_kernel & ~plan.only_plan):
+        code = _compile_own_kernel(plan.shape.address.number, plan.shape_slot)
+        _fail_if(code)
+        plan.field("own_kernel").of(I64).store(code)
+
+
+def _fail_if(outcome: Int) -> None:
+    with when(outcome == FAILED):
+        leave(FAILED)
+
+
+def _has_parts(product: Product, plan: Plan, needs: Int, insists: Operand) -> Value:
+    """Whether the table has these parts now. Leaves the function if getting them fails."""
+    found = Variable(needs & ~atomics.read(product.kernels.field("ready")) == 0)
+    with when(~found):
+        outcome = _obtain_parts(product, needs, insists)
+        _fail_if(outcome)
+        found.set(outcome != 0)
+    return found
+
+
+def _general_cycles(product: Product) -> Int:
+    terms = minimum(product.batch_size() * product.m * product.n, 1 << 30) * minimum(
+        product.k + 4, 1 << 30
+    )
+    return _GENERAL_CALL + _GENERAL_TERM * terms
+
+
+@subroutine
+def _obtain_parts(product: Product, needs: Int, insists: Flag) -> Int:
+    """Load the parts if they are on disk, and compile them if they have earned it.
+
+    Returns whether they are ready, or FAILED.
+    """
+    kernels, table = product.kernels, product.table.number
+    earned = kernels.spent + _general_cycles(product) >= patience.native.cycles
+    with when(earned | insists | kernels.b_packed):  # the general kernel can't read panels
+        _fail_if(_compile_parts(table, needs))
+        kernels.spent = as_value(0)
+    with when(needs & ~kernels.ready != 0):
+        with when(needs & ~kernels.ready & kernels.absent == 0):
+            _fail_if(_load_stored_parts(table, needs))
+    return (needs & ~atomics.read(kernels.field("ready")) == 0).to(I64)
 
 
 @Deferred
-def _run_tasks(product: Product, plan: Plan, only_plan: Flag) -> Int:
-    """Cut the product into tasks, and have a team work through them."""
-    choose_blocks(product, plan, settings.thread_limit())
-    _prepare(product, plan, only_plan)
-    run = Run.local(errors=0, memory=NULL)
-    run.team.update(work=_work.address, poll=_poll_run.address)
-    run.job.update(product_at=product.address, plan_at=plan.address, poll=_poll.address, stop=0)
-    private = plan.threads * Worker.size_of(plan)
-    partial_sums = plan.k_blocks * product.m * product.n * product.kernels.sum_size
-    size, space = private + select(plan.k_blocks > 1, partial_sums, 0), Cursor(NULL)
-    with when(size > 0):
-        space.set(workspace.claim(size))
-        with when(space == NULL):
-            leave(FAILED)
-        run.memory = workspace.Workspace(space).data
-        run.job.partial_sums = run.memory + private
-
-    def share(do_task: Function, tasks: Int, cycles: Int) -> None:
-        run.update(do_task=do_task.address, tasks=tasks, next_task=0)
-        run.team.members = minimum(plan.threads, 1 + cycles // CYCLES_A_THREAD)
-        pool.run(run.team, cycles)
-
-    share(run_task, plan.tasks, plan.cycles)
-    with when((plan.k_blocks > 1) & (run.job.stop == 0)):
-        mode = FloatMode()
-        add_partial_sums(run.job)
-        run.errors |= mode.restore()
-    with when(plan.triangle):
-        copied = product.n * product.n // 2  # at about a cycle an element
-        share(mirror_task, ceil_div(product.n, MIRROR_BAND), copied)
-    with when(space != NULL):
-        workspace.release(workspace.Workspace(space))
-    return select(run.job.stop == 0, run.errors, FAILED)
+def _stand_in(product: Product, plan: Plan) -> Int:
+    """Compute the product on the general kernel. It has too little patience to need Ctrl-C."""
+    kernels = product.kernels
+    with when(GENERAL.bit() & ~atomics.read(kernels.field("ready")) != 0):
+        _fail_if(_compile_parts(product.table.number, GENERAL.bit()))
+    kernels.spent += _general_cycles(product)
+    mode = FloatMode()
+    for index in loop(product.batch_size()):
+        one = product.member(index, product.axes)
+        sizes = one.m, one.n, one.k, plan.along_k.to(I64)
+        call_through(GENERAL.code(kernels), one.a, one.b, one.out, *sizes)
+    return mode.restore()
 
 
-@function
-def _work(run: Run, member: Int) -> None:
-    """What each member of the team does: take tasks until none is left."""
-    plan = run.job.plan
-    worker = Worker.within(run.memory + member * Worker.size_of(plan), plan)
-    mode, task = FloatMode(), Variable(0)
-
-    def claim_next() -> Value:
-        task.set(atomics.fetch_add(run.field("next_task"), 1))
-        return (task < run.tasks) & (atomics.read(run.job.field("stop")) == 0)
-
-    with repeat(claim_next):
-        call_through(run.do_task, run.job, worker, task)
-    errors = mode.restore()
-    with when(errors != 0):
-        atomics.set_bits(run.field("errors"), errors)
+@Deferred
+def _cut(product: Product, plan: Plan, most_rows: Int, most_columns: Int) -> Int:
+    cut_into_tasks(product, plan, most_rows, most_columns)
+    return as_value(0)
 
 
-@function
-def _poll(job: Job) -> None:
-    with when(job.stop == 0):
-        with when(interrupted()):
-            atomics.exchange(job.field("stop"), 1)
+def _executor(path: Path) -> Deferred:
+    """All of a path's code that is not needed to choose it."""
+    run = subroutine(path.run)
+
+    @function
+    def do_task(job: ProductJob, worker: Worker, task: Int) -> None:
+        plan = Plan(job.plan)
+        run(*find_task(Product(job.product), plan, task, job.job.shared), plan, worker)
+
+    @function
+    def conclude(job: ProductJob) -> None:
+        add_partial_sums(Product(job.product), Plan(job.plan), job.job.shared)
+
+    def execute(product: Product, plan: Plan) -> Int:
+        brief = (plan.cycles < 2 * CYCLES_A_THREAD) & (product.axes <= 1)
+        plan.update(threads=1, tasks=1, row_blocks=1, column_blocks=1, k_blocks=1, scratch=0)
+        plan.update(
+            mc=product.m, nb=product.n, chunk=select(product.axes > 0, product.last_axis.length, 1)
+        )
+        with when(~brief):
+            plan.threads = maximum(
+                1, minimum(settings.thread_limit(), plan.cycles // CYCLES_A_THREAD)
+            )
+            _fail_if(_cut(product, plan, *path.largest_block(product, plan)))
+        path.size_blocks(product, plan)
+        with when(~plan.in_c | (product.k > GROUP)):
+            path.reserve_sums(product, plan)
+        plan.threads = minimum(plan.threads, plan.tasks)
+        with when(plan.only_plan):
+            leave(0)
+        with when(brief & (plan.tasks == 1) & fits_on_stack(plan.scratch)):
+            leave(run_briefly(lambda worker: run(product, 0, 0, plan.chunk, plan, worker)))
+        whole, splits_k = (
+            ProductJob.local(product=product.address, plan=plan.address),
+            plan.k_blocks > 1,
+        )
+        whole.job.update(do_task=do_task.address, tasks=plan.tasks, scratch=plan.scratch)
+        whole.job.update(conclude=select(splits_k, conclude.address, NULL))
+        whole.job.shared_size = select(splits_k, plan.k_blocks * partial_size(product), 0)
+        return run_job(whole.job, plan.threads, plan.cycles)
+
+    execute.__name__ = f"execute_{path.name}"
+    return Deferred(execute)
 
 
-@function
-def _poll_run(run: Run) -> None:
-    _poll(run.job)
+_EXECUTORS = {number: _executor(path) for number, path in enumerate(PATHS) if number}

@@ -2,43 +2,24 @@
 
 import sys
 from collections.abc import Callable
-from functools import cache
+from enum import IntEnum
 from typing import Annotated, Any, TypeAlias
 
-from rankone.codegen import (
-    ADDRESS,
-    HUGE,
-    I32,
-    I64,
-    NULL,
-    Cursor,
-    Flag,
-    Function,
-    Int,
-    Pointer,
-    Struct,
-    Value,
-    Variable,
-    constant,
-    function,
-    leave,
-    loop,
-    maximum,
-    minimum,
-    otherwise,
-    select,
-    stack,
-    subroutine,
-    symbol,
-    when,
-)
+from rankone.codegen.control import Function, function, leave, loop, otherwise, subroutine, when
+from rankone.codegen.lifetime import keep
+from rankone.codegen.memory import NULL, Cursor, Pointer, stack
+from rankone.codegen.sharing import Shared, load_plain
+from rankone.codegen.structs import Flag, Struct
+from rankone.codegen.types import ADDRESS, HUGE, I32, I64
+from rankone.codegen.values import Int, Value, Variable, constant, maximum, minimum, select
 from rankone.kernels.matrix import Matrix
-from rankone.kernels.plan import Plan
+from rankone.kernels.plan.plan import Plan
 from rankone.kernels.product import MOST_AXES, Axis, Product
 from rankone.runtime import abi, routes
 from rankone.runtime.abi import Array, Descriptor
-from rankone.runtime.bridge import FAILED, call_python, load_plain
+from rankone.runtime.bridge import FAILED, call_python
 from rankone.runtime.driver import drive
+from rankone.runtime.shortcuts import has_shortcut, take_shortcut
 
 Arguments: TypeAlias = Annotated[Pointer, ADDRESS]
 
@@ -47,44 +28,57 @@ _dtype_keyword = abi.python_object("dtype", sys.intern("dtype"))
 
 
 class Report(Struct):
-    """What `multiply` fills in when it is asked only to plan."""
+    """What an entry fills in when it is asked only to plan."""
 
     product: Product
     plan: Plan
 
 
-def new_matmul(fallback: Callable[..., Any], doc: str) -> Any:
-    """The built-in function `matmul`. It passes what it can't serve itself to `fallback`."""
-    abi.python_object("fallback", fallback)
-    return abi.new_builtin("matmul", load_plain(entry_function), None, doc)
+class Mode(IntEnum):
+    """One piece of code is all the built-ins, so that it is compiled once."""
+
+    MATMUL = 0  # NumPy's arguments
+    MULTIPLY = 1  # (operation, a, b, c, parameters), where the operation begins (table, dtype)
+    TRUSTING = 2  # the same, for a c that is known to be safe to write
+    PLAN = 3  # the same, with a Report as its parameters; nothing is multiplied
 
 
-@cache
-def native_multiply() -> Any:
-    """multiply(table, a, b, c, d, parameters, report), for callers that have checked the dtypes.
+class Entries(Struct):
+    matmul: Pointer  # its `self`, which it can't have in Python and still be pickled by name
 
-    c is an array that overlaps nothing, or the dtype of a new one. d is a row or None. The
-    parameters and a Report are addresses or 0. It gives NotImplemented if the shapes don't fit,
-    or if NumPy would lay a new result out in an order other than C's. With an eighth argument it
-    checks c too, and declines unless c is writable, contiguous and apart from a and b.
-    """
-    return abi.new_builtin("multiply", load_plain(entry_function), id(None))
+
+_entries = Shared(Entries)
+_modes = [abi.python_object(f"mode_{mode.name}", mode) for mode in Mode]
+
+
+def new_entry(name: str, mode: Mode, fallback: Callable[..., Any], doc: str = "") -> Any:
+    """A built-in function that passes the calls that it can't serve itself to `fallback`."""
+    self = id(keep((mode, fallback)))
+    if mode == Mode.MATMUL:
+        _entries.python.matmul, self = self, 0
+    return abi.new_builtin(name, load_plain(entry_function), self, doc)
 
 
 def entry_function() -> Function:
-    """One piece of code is both built-ins, to be compiled once. `matmul` has no `self`."""
-
     @function
     def entry(self: Pointer, arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
-        with when(self != NULL):
-            result = _multiply_as_told(arguments, count)
-            with when(result == abi.not_implemented()):
-                abi.incref(result)
-            leave(result)
-        result = _try_matmul(arguments, count, keywords)
+        result = Cursor(NULL)
+        with when(self == NULL):
+            result.set(_try_matmul(arguments, count, keywords))
+            with when((result == abi.not_implemented()) & (count == 2) & (keywords == NULL)):
+                with when(has_shortcut(Pointer(arguments[0]), Pointer(arguments[1]))):
+                    answer = stack(ADDRESS.size).of(ADDRESS)
+                    answer.store(result)
+                    failed = (
+                        take_shortcut(entry.address, arguments[0], arguments[1], answer) == FAILED
+                    )
+                    result.set(select(failed, NULL, answer.load()))
+        with otherwise():
+            result.set(_try_multiply(abi.tuple_item(self, 0), arguments, count, keywords))
         with when(result != abi.not_implemented()):
             leave(result)
-        return Pointer(call_python(symbol("rankone_fallback"), arguments, count, keywords))
+        fallback = abi.tuple_item(Pointer(select(self == NULL, _entries.native.matmul, self)), 1)
+        return Pointer(call_python(fallback, arguments, count, keywords))
 
     return entry
 
@@ -115,26 +109,32 @@ def _try_matmul(arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
         _decline_if(out.ndim != maximum(a.ndim, b.ndim, 2) - dropped)
         _decline_if(~_is_safe_output(out, a, b))
         c.set(out.address)
-    product = Product.local(table=found.table, parameters=NULL)
-    product.d.update(data=NULL, row=0, column=0)
-    return Pointer(_multiply(product, Plan.local(), a, b, c, False))
+    product = Product.local(table=found.table)
+    return Pointer(_multiply(product, Plan.local(only_plan=False), a, b, c, NULL, True))
 
 
 @function
-def _multiply_as_told(arguments: Arguments, count: Int) -> Pointer:
-    """The arguments are those of `native_multiply`."""
-    table, parameters, given_report = (abi.int_address(arguments[index]) for index in (0, 5, 6))
-    only_plan = given_report != NULL
-    report = Report(select(only_plan, given_report, stack(Report.size)))
-    report.product.update(table=table, parameters=parameters)
-    report.product.d.update(data=NULL, row=0, column=0)
+def _try_multiply(mode: Pointer, arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
+    _decline_if((count != 5) | (keywords != NULL))
+    operation, a, b, c = (
+        Pointer(arguments[0]),
+        Array(arguments[1]),
+        Array(arguments[2]),
+        arguments[3],
+    )
+    parameters = Cursor(NULL)
     with when(arguments[4] != abi.none()):
-        d = Array(arguments[4])
-        report.product.d.update(data=d.data, column=d.strides[0])
-    a, b = Array(arguments[1]), Array(arguments[2])
-    with when(count == 8):  # the caller has not checked c
-        _decline_if(~_is_safe_output(Array(arguments[3]), a, b))
-    return Pointer(_multiply(report.product, report.plan, a, b, arguments[3], only_plan))
+        parameters.set(Array(arguments[4]).data)
+    with when((c != abi.none()) & (mode == _modes[Mode.MULTIPLY]())):
+        _decline_if(~_is_safe_output(Array(c), a, b))
+    only_plan = mode == _modes[Mode.PLAN]()
+    report = Report(select(only_plan, parameters, stack(Report.size)))
+    report.product.table, report.plan.only_plan = (
+        Pointer(abi.int_address(abi.tuple_item(operation, 0))),
+        only_plan,
+    )
+    c_or_dtype = select(c == abi.none(), abi.tuple_item(operation, 1), c)
+    return Pointer(_multiply(report.product, report.plan, a, b, c_or_dtype, parameters, False))
 
 
 def _decline_if(condition: Value) -> None:
@@ -151,8 +151,19 @@ def _dtype_number(array: Array) -> Int:
 
 @subroutine
 def _is_safe_output(out: Array, a: Array, b: Array) -> Flag:
-    plain = (out.flags & abi.WRITEABLE != 0) & (out.flags & abi.C_OR_F_CONTIGUOUS != 0)
-    return plain & ~_may_overlap(out, a) & ~_may_overlap(out, b)
+    """Whether it is writable, and clearly overlaps neither itself nor an operand."""
+    with when(out.flags & abi.C_OR_F_CONTIGUOUS == 0):
+        # Each axis must step over all that the axes with smaller strides span.
+        for axis in loop(out.ndim.to(I64)):
+            stride, inside = abs(out.strides[axis]), Variable(Descriptor(out.dtype).item_size)
+            for other in loop(out.ndim.to(I64)):
+                smaller = (other != axis) & (abs(out.strides[other]) <= stride)
+                inside.set(
+                    inside + select(smaller, (out.shape[other] - 1) * abs(out.strides[other]), 0)
+                )
+            with when((out.shape[axis] > 1) & (stride < inside)):
+                leave(False)
+    return (out.flags & abi.WRITEABLE != 0) & ~_may_overlap(out, a) & ~_may_overlap(out, b)
 
 
 @function
@@ -181,9 +192,19 @@ def _axis(array: Array, index: Int, exists: Value) -> tuple[Int, Int]:
 
 @subroutine
 def _multiply(
-    product: Product, plan: Plan, a: Array, b: Array, c_or_dtype: Pointer, only_plan: Flag
+    product: Product,
+    plan: Plan,
+    a: Array,
+    b: Array,
+    c_or_dtype: Pointer,
+    parameters: Pointer,
+    as_numpy: Flag,
 ) -> Pointer:
-    """A new reference to the result, NULL on an error, or a borrowed NotImplemented."""
+    """A new reference to the result, NULL on an error, or a borrowed NotImplemented.
+
+    A dtype of None asks for no result. A new one is in C order, and declined if it is to be laid
+    out `as_numpy` would and that is another.
+    """
     a_rank, b_rank = a.ndim.to(I64), b.ndim.to(I64)
     _decline_if((a_rank == 0) | (b_rank == 0))
     has_m, has_n = a_rank > 1, b_rank > 1
@@ -206,38 +227,45 @@ def _multiply(
         _decline_if(Array(result).ndim.to(I64) - core < batch_rank)
         batch_rank.set(Array(result).ndim.to(I64) - core)
     shape = stack(I64.size * (MOST_AXES + 2)).of(I64)
-    _broadcast(product, a, b, Array(result), given, batch_rank, shape)
+    _broadcast(product, a, b, Array(result), given, as_numpy & ~given, batch_rank, shape)
     shape[batch_rank], shape[batch_rank + has_m.to(I64)] = m, n
+    stores = c_or_dtype != abi.none()
     with when(given):
         for index in loop(batch_rank + core):
             _decline_if(Array(result).shape[index] != shape[index])
-        abi.incref(result)
-    with otherwise():
-        abi.incref(c_or_dtype)  # the new array takes this reference
+    abi.incref(c_or_dtype)  # if it is a dtype, the new array takes this reference
+    with when(stores & ~given):
         kind, rank, no_flags = abi.ndarray_type(), (batch_rank + core).to(I32), constant(0, I32)
         result.set(abi.new_array(kind, c_or_dtype, rank, shape, NULL, NULL, no_flags, NULL))
         with when(result == NULL):
             leave(NULL)
 
-    c, empty = Array(result), Variable((m == 0) | (n == 0))
-    c_row, c_column = _axis(c, batch_rank, has_m)[1], _axis(c, batch_rank + has_m.to(I64), has_n)[1]
-    product.c.update(data=c.data, row=c_row, column=c_column)
+    c, empty, step = Array(result), Variable((m == 0) | (n == 0)), product.kernels.located.to(I64)
+    product.out.locate(step, m, parameters)
+    product.c.row = _axis(c, batch_rank, has_m & stores)[1]
+    product.c.column = _axis(c, batch_rank + has_m.to(I64), has_n & stores)[1]
+    with when(stores):
+        product.c.data = c.data
     for index in loop(batch_rank):
         axis = product.axis(index)
         empty.set(empty | (shape[index] == 0))
         with when(shape[index] != 1):
-            product.axis(product.axes).update(
-                length=shape[index], a=axis.a, b=axis.b, c=c.strides[index]
-            )
+            stride = _axis(c, index, stores)[1]
+            product.axis(product.axes).update(length=shape[index], a=axis.a, b=axis.b, c=stride)
             product.axes += 1
+    rows = Variable(m * step)
+    for from_end in loop(product.axes):
+        axis = product.axis(product.axes - 1 - from_end)
+        axis.rows = rows
+        rows.set(rows * axis.length)
 
     with when(~empty):
-        errors = drive(product, plan, only_plan)
+        errors = drive(product, plan)
         with when(errors != 0):
             with when(_raises(errors)):
                 abi.decref(result)
                 leave(NULL)
-    with when(~given & (c.ndim == 0)):
+    with when(stores & ~given & (batch_rank + core == 0)):
         leave(abi.array_or_scalar(result))
     return result
 
@@ -253,7 +281,14 @@ def _raises(errors: Int) -> Flag:
 
 
 def _broadcast(
-    product: Product, a: Array, b: Array, c: Array, given: Value, rank: Int, shape: Pointer
+    product: Product,
+    a: Array,
+    b: Array,
+    c: Array,
+    given: Value,
+    as_numpy: Value,
+    rank: Int,
+    shape: Pointer,
 ) -> None:
     """Write the batch shape, and the strides of A and B along it.
 
@@ -276,7 +311,7 @@ def _broadcast(
             _decline_if((own != length) & (own != 1))
             strides.append(select(own == 1, 0, stride))
             with when(strides[-1] != 0):
-                _decline_if(~given & (abs(stride) > previous))
+                _decline_if(as_numpy & (abs(stride) > previous))
                 previous.set(abs(stride))
         shape[index] = length
         product.axis(index).update(a=strides[0], b=strides[1])

@@ -7,35 +7,28 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from rankone.codegen import (
-    ADDRESS,
-    I64,
-    NULL,
-    Cursor,
+from rankone.codegen import jit
+from rankone.codegen.control import (
     Function,
-    Int,
-    Operand,
-    Pointer,
-    Struct,
-    Variable,
     call_through,
     function,
-    jit,
     leave,
     repeat,
-    select,
-    stack,
     subroutine,
-    symbol,
     when,
 )
 from rankone.codegen.machine import raise_flags
+from rankone.codegen.memory import NULL, Cursor, Pointer, stack, symbol
+from rankone.codegen.sharing import Shared, load_plain
 from rankone.codegen.stage import CompileError, staged
-from rankone.kernels.loops import CYCLES_A_POLL
-from rankone.kernels.plan import Plan
+from rankone.codegen.structs import Struct
+from rankone.codegen.types import ADDRESS, I64
+from rankone.codegen.values import Int, Operand, Variable, select
+from rankone.kernels.plan.plan import Plan
 from rankone.kernels.product import Axis, Product
+from rankone.kernels.worker import CYCLES_A_LOOK
 from rankone.runtime import abi, routes
-from rankone.runtime.bridge import FAILED, Callback, Shared, load_plain
+from rankone.runtime.bridge import FAILED, Callback
 from rankone.runtime.driver import drive
 from rankone.runtime.signals import interrupted
 
@@ -117,11 +110,9 @@ def loops_function(name: str) -> Function:
         count = dimensions[0]
         with when((count == 0) | (sizes["m"] == 0) | (sizes["n"] == 0)):
             leave()
-        product = Product.local(
-            **sizes, parameters=NULL, axes=(count > 1).to(I64), batch=stack(Axis.size)
-        )
-        product.axis(0).update(length=count, a=steps[0], b=steps[1], c=steps[2])
-        product.d.update(data=NULL, row=0, column=0)
+        product = Product.local(**sizes, axes=(count > 1).to(I64), batch=stack(Axis.size))
+        product.axis(0).update(length=count, a=steps[0], b=steps[1], c=steps[2], rows=0)
+        product.out.locate(0, sizes["m"], NULL)
         core_steps = iter(range(3, 9))
         matrices = [(product.a, "mk"), (product.b, "kn"), (product.c, "mn")]
         for index, (matrix, axes) in enumerate(matrices):
@@ -178,14 +169,14 @@ def _multiply(product: Product, number: Int, progress: Int) -> Int:
     product.table = routes.Route(route).table
     with when(watched):
         fail_if(_tell(product.address.number, 0))
-    plan = Plan.local()
-    errors = drive(product, plan, False)
+    plan = Plan.local(only_plan=False)
+    errors = drive(product, plan)
     fail_if(errors)
     with when(watched):
         fail_if(_tell(product.address.number, 1))
     with when(errors != 0):
         raise_flags(errors)
     # NumPy may call a loop a million times for one product, each too briefly to look for Ctrl-C.
-    with when(progress + plan.cycles > CYCLES_A_POLL):
+    with when(progress + plan.cycles > CYCLES_A_LOOK):
         leave(select(interrupted(), FAILED, 0))
     return progress + plan.cycles

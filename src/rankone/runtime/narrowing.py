@@ -1,22 +1,12 @@
 """Looks at integer operands' values, to use the fastest kernels that are exact for them."""
 
-from rankone.codegen import (
-    I64,
-    NULL,
-    Int,
-    Value,
-    Variable,
-    bit_length,
-    call_through,
-    constant,
-    leave,
-    loop,
-    minimum,
-    repeat,
-    when,
-)
-from rankone.kernels.plan import Plan
-from rankone.kernels.product import Kernels, Part, Product
+from rankone.codegen.control import call_through, leave, loop, repeat, when
+from rankone.codegen.memory import NULL
+from rankone.codegen.types import I64
+from rankone.codegen.values import Int, Value, Variable, bit_length, constant, minimum
+from rankone.kernels.plan.plan import Plan
+from rankone.kernels.product import Product
+from rankone.kernels.recipe import MAGNITUDE, Kernels
 from rankone.runtime.bridge import FAILED, Deferred
 from rankone.runtime.signals import interrupted
 
@@ -49,20 +39,18 @@ def _operand_bits(product: Product) -> tuple[Int, Int]:
     most_bits = Kernels(kernels.narrower).operand_bits
     seen_a, seen_b, since_poll = Variable(0), Variable(0), Variable(0)
     for index in loop(product.batch_size()):
-        item, rest = product.copy(), Variable(index)
-        for number in loop(product.axes):
-            axis = product.axis(number)
-            item.move(axis, rest % axis.length)
-            rest.set(rest // axis.length)
-        for seen, part, matrix, rows, columns in (
-            (seen_a, Part.MAGNITUDE_A, item.a, item.m, item.k),
-            (seen_b, Part.MAGNITUDE_B, item.b, item.k, item.n),
+        item = product.member(index, product.axes)
+        for seen, variant, matrix, rows, columns in (
+            (seen_a, 0, item.a, item.m, item.k),
+            (seen_b, 1, item.b, item.k, item.n),
         ):
             for i in loop(0, rows, _PIECE):
                 for j in loop(0, columns, _PIECE):
                     height, width = minimum(_PIECE, rows - i), minimum(_PIECE, columns - j)
                     piece = (matrix.corner(i, j), height, width, most_bits)
-                    seen.set(seen | call_through(kernels.code(part), *piece, returns=I64))
+                    seen.set(
+                        seen | call_through(MAGNITUDE.code(kernels, variant), *piece, returns=I64)
+                    )
                     with when(seen >> most_bits != 0):
                         leave(0)
                     since_poll.set(since_poll + height * width)

@@ -1,31 +1,23 @@
-"""Native worker threads, which never touch Python.
+"""Native worker threads, which never touch Python, and which all callers share.
 
-The caller is member 0 of a team. Member i invites members 2i + 1 and 2i + 2, works, and waits only
-for those that turned up. So 64 threads wake in six steps, and a late one delays nobody.
+A caller always works on its own job. Before each task, a member of its team invites up to two idle
+workers, as long as fewer threads are running in the process than the limit. So 64 threads wake in
+six steps, and a worker that one job has finished with soon joins another.
 """
 
 import ctypes
 import os
 import time
-from enum import IntEnum
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from rankone.codegen import (
-    I32,
-    NULL,
+from rankone.codegen import atomics
+from rankone.codegen.control import (
     Function,
-    Int,
-    Operand,
-    Pointer,
-    Struct,
-    Value,
-    Variable,
-    atomics,
     call_through,
-    constant,
     function,
     leave,
     loop,
-    minimum,
     otherwise,
     repeat,
     subroutine,
@@ -33,47 +25,47 @@ from rankone.codegen import (
 )
 from rankone.codegen.lifetime import immortal
 from rankone.codegen.machine import pause
+from rankone.codegen.memory import NULL, Pointer
+from rankone.codegen.sharing import Shared, load_plain
+from rankone.codegen.structs import Flag, Struct
+from rankone.codegen.types import I32, I64
+from rankone.codegen.values import Int, Value, Variable, constant, minimum, select
 from rankone.runtime import abi
-from rankone.runtime.bridge import Shared, load_plain
-from rankone.runtime.settings import MOST_THREADS
+from rankone.runtime.environment import MOST_THREADS
 
 _SPINS = 4000  # 50 to 200 µs by CPU: spans the Python between two products, and no more
-# Waking a sleeper costs the caller about 10 µs and it arrives some 50 µs later. That is done once
-# this much work has gone by without it, so that a burst of small products does get its help.
+# Waking a sleeper costs the caller about 10 µs, and it arrives some 50 µs later. A single short
+# job can't repay that, but a burst of them can, so sleepers are woken once for each so much work.
 _CYCLES_TO_WAKE = 600_000
-_POLL_MICROSECONDS = 50_000  # how often a member that waits for another looks for Ctrl-C
+_MICROSECONDS_A_LOOK = 50_000  # how often a caller that waits for its guests looks for Ctrl-C
 _SEAT_SPACING = 128  # so that no two seats share a line, or a pair of lines fetched together
-
-
-class State(IntEnum):
-    SPINNING = 0
-    ASLEEP = 1
-    INVITED = 2
-    WORKING = 3
-    AWAITED = 4  # working, and the member that invited it has gone to sleep
-    DISMISSED = 5
-    GONE = 6
+_AWAITED = 1 << 32  # added to a team's guests once its caller has gone to sleep
 
 
 class Team(Struct):
-    work: Pointer  # work(team, member)
-    poll: Pointer  # poll(team), called now and then while waiting
-    members: Int
+    """It lies on its caller's stack, so a guest's last use of it is to leave `guests`."""
+
+    work: Pointer  # work(team) is what a guest does
+    members: Int  # at most, with the caller
+    limit: Int  # the most threads that may run in the process, for a guest to be one of them
+    guests: Int  # invited or at work
+    wakes: Flag  # sleepers may be invited
+    done: Pointer  # a lock that the last guest releases, if the caller is asleep
+    forks: Int
 
 
 class Seat(Struct):
-    state: Int
-    member: Int
-    team: Pointer
-    # Two locks used as semaphores: each stays locked, and releasing it wakes whoever waits on it.
-    wake: Pointer
-    done: Pointer
+    team: Pointer  # NULL while idle, then the team that invites it, then the seat itself
+    asleep: Int
+    wake: Pointer  # a lock that stays locked; releasing it wakes the worker
 
 
 class Pool(Struct):
-    busy: Int
+    running: Int  # callers and workers
     workers: Int
-    cycles_alone: Int
+    hiring: Int  # a lock around changes to `workers`
+    cycles_unwoken: Int
+    forks: Int
     seats: Pointer
 
 
@@ -82,111 +74,169 @@ _seats = immortal(ctypes.c_char * (_SEAT_SPACING * MOST_THREADS))
 _pool.python.seats = ctypes.addressof(_seats)
 
 
-def _seat(member: Operand) -> Seat:
-    return Seat(_pool.native.seats + member * _SEAT_SPACING)
+def _seat(number: Int) -> Seat:
+    return Seat(_pool.native.seats + number * _SEAT_SPACING)
+
+
+def _count(struct: Struct, name: str, change: int = 0) -> Int:
+    """Add to a count that threads share, and give what it was."""
+    word = struct.field(name)
+    return atomics.fetch_add(word, change) if change else atomics.read(word)
 
 
 def _acquire(lock: Pointer, microseconds: int = -1) -> Value:
     return abi.acquire_lock(lock, microseconds, constant(0, I32)) == 1
 
 
-def _signal(seat: Seat, state: State) -> None:
-    with when(atomics.exchange(seat.field("state"), state) == State.ASLEEP):
-        abi.release_lock(seat.wake)
+def _new_held_lock() -> Pointer:
+    lock = Pointer(abi.new_lock())
+    with when(lock != NULL):
+        _acquire(lock)
+    return lock
 
 
-def _spin_while(seat: Seat, state: State) -> None:
+def _spin_until(condition: Callable[[], Value]) -> None:
     spins = Variable(0)
-    with repeat(lambda: (atomics.read(seat.field("state")) == state) & (spins < _SPINS)):
+    with repeat(lambda: ~condition() & (spins < _SPINS)):
         pause()
         spins.set(spins + 1)
 
 
-@subroutine
-def run(team: Team, cycles: Int) -> None:
-    """Have up to `team.members` threads call `team.work`: just this one if the pool is in use."""
+def _call(seat: Seat, team: Pointer) -> Value:
+    """Hand an idle worker a team, and wake it. Says whether it was idle."""
+    with when(called := atomics.replace(seat.field("team"), NULL, team)):
+        with when(_count(seat, "asleep") != 0):
+            with when(atomics.exchange(seat.field("asleep"), 0) != 0):
+                abi.release_lock(seat.wake)
+    return called
+
+
+@contextmanager
+def leading(team: Team, cycles: Int, look: Callable[[], object]) -> Iterator[None]:
+    """The block is the caller's own work, in which it may `invite`. Its guests are awaited."""
     pool = _pool.native
+    team.update(guests=0, wakes=False, forks=pool.forks)
+    others = _count(pool, "running", 1)
     with when(team.members > 1):
-        with when(atomics.replace(pool.field("busy"), 0, 1)):
-            pool.cycles_alone += cycles
-            awake = (pool.workers > 0) & (atomics.read(_seat(1).field("state")) != State.ASLEEP)
-            with when(awake | (pool.cycles_alone >= _CYCLES_TO_WAKE)):
-                pool.update(cycles_alone=0)
-                _hire(team.members - 1)
-                team.members = minimum(team.members, pool.workers + 1)
-                _take_part(team, 0)
-                atomics.exchange(pool.field("busy"), 0)
-                leave()
-            atomics.exchange(pool.field("busy"), 0)
-    call_through(team.work, team, 0)
+        pool.cycles_unwoken += cycles
+        with when(pool.cycles_unwoken >= _CYCLES_TO_WAKE):
+            pool.update(cycles_unwoken=0)
+            team.update(wakes=True)
+            _hire(minimum(others + team.members, team.limit) - 1)
+    yield
+    # A signal handler may have forked, and in the child the guests no longer exist.
+    with when(pool.forks == team.forks):
+        _count(pool, "running", -1)
+        _await_guests(team, look)
 
 
 @subroutine
-def _take_part(team: Team, member: Int) -> None:
-    """Invite two guests and work. Then withdraw each invitation, or wait if it was taken up."""
-    first, end = 2 * member + 1, minimum(2 * member + 3, team.members)
-    for guest in loop(first, end):
-        _seat(guest).team = team.address
-        _signal(_seat(guest), State.INVITED)
-    call_through(team.work, team, member)
-    for guest in loop(first, end):
-        seat = _seat(guest)
-        with when(~atomics.replace(seat.field("state"), State.INVITED, State.SPINNING)):
-            _spin_while(seat, State.WORKING)
-            with when(atomics.replace(seat.field("state"), State.WORKING, State.AWAITED)):
-                with repeat(lambda: ~_acquire(seat.done, _POLL_MICROSECONDS)):  # noqa: B023
-                    call_through(team.poll, team)
-                    with when(seat.done == NULL):  # a signal handler forked, and this is the child
-                        leave()
+def invite(team: Team) -> None:
+    pool, invited = _pool.native, Variable(0)
+    for number in loop(_count(pool, "workers")):
+        full = (_count(team, "guests") + 1 >= team.members) | (
+            _count(pool, "running") >= team.limit
+        )
+        with when(full | (invited == 2)):
+            leave()
+        seat = _seat(number)
+        with when((_count(seat, "team") == NULL) & (team.wakes | (_count(seat, "asleep") == 0))):
+            # Others invite too, so the places are taken first, and given back if there were none.
+            placed = Variable(
+                (_count(team, "guests", 1) + 1 < team.members)
+                & (_count(pool, "running", 1) < team.limit)
+            )
+            with when(placed):
+                placed.set(_call(seat, team.address))
+            invited.set(invited + placed.to(I64))
+            with when(~placed):
+                _count(pool, "running", -1), _count(team, "guests", -1)
+
+
+def is_crowded(team: Team) -> Value:
+    """Whether a guest should leave, because more callers have come."""
+    return _count(_pool.native, "running") > team.limit
+
+
+def _await_guests(team: Team, look: Callable[[], object]) -> None:
+    """Withdraw the invitations that no one has taken up, so that a late worker delays nobody."""
+    pool = _pool.native
+    for number in loop(select(_count(team, "guests") > 0, _count(pool, "workers"), 0)):
+        with when(_count(_seat(number), "team") == team.address):
+            with when(atomics.replace(_seat(number).field("team"), team.address, NULL)):
+                _count(pool, "running", -1), _count(team, "guests", -1)
+    with repeat(lambda: (_count(team, "guests") > 0) & (pool.forks == team.forks)):
+        _spin_until(lambda: _count(team, "guests") == 0)
+        with when(_count(team, "guests") > 0):
+            team.done = _new_held_lock()
+            with when(team.done != NULL):
+                with when(_count(team, "guests", _AWAITED) > 0):
+                    with repeat(
+                        lambda: (
+                            ~_acquire(team.done, _MICROSECONDS_A_LOOK) & (pool.forks == team.forks)
+                        )
+                    ):
+                        look()
+                abi.free_lock(team.done)
+                team.update(guests=0)
 
 
 @function
 def _serve(seat: Seat) -> None:
-    """A worker's whole life."""
-    state = seat.field("state")
-    with repeat(lambda: ~atomics.replace(state, State.DISMISSED, State.GONE)):
-        _spin_while(seat, State.SPINNING)
-        with when(atomics.replace(state, State.INVITED, State.WORKING)):
-            _take_part(Team(seat.team), seat.member)
-            with when(atomics.exchange(state, State.SPINNING) == State.AWAITED):
-                abi.release_lock(seat.done)
-        with otherwise():
-            with when(atomics.replace(state, State.SPINNING, State.ASLEEP)):
+    """A worker's whole life. The pool itself, in place of a team, dismisses it."""
+    pool = _pool.native
+    with repeat(lambda: ~atomics.replace(seat.field("team"), pool.address, seat.address)):
+        _spin_until(lambda: _count(seat, "team") != NULL)
+        team = Team(_count(seat, "team"))
+        with when(team.address == NULL):
+            atomics.exchange(seat.field("asleep"), 1)
+            # If it is invited just now, then either it takes its flag back or it gets a wake-up.
+            with when(_count(seat, "team") == NULL):
                 _acquire(seat.wake)
+            with otherwise():
+                with when(atomics.exchange(seat.field("asleep"), 0) == 0):
+                    _acquire(seat.wake)
+        with when((team.address != NULL) & (team.address != pool.address)):
+            with when(atomics.replace(seat.field("team"), team.address, seat.address)):
+                call_through(team.work, team)
+                atomics.exchange(seat.field("team"), NULL)
+                _count(pool, "running", -1)
+                with when(_count(team, "guests", -1) == _AWAITED + 1):
+                    abi.release_lock(team.done)
 
 
 @subroutine
 def _hire(wanted: Int) -> None:
     """Start workers until there are `wanted`, or the system refuses."""
     pool = _pool.native
-    for member in loop(pool.workers + 1, wanted + 1):
-        seat, started = _seat(member), Variable(False)
-        seat.update(state=State.SPINNING, member=member)
-        for name in ("wake", "done"):
-            with when(getattr(seat, name) == NULL):
-                setattr(seat, name, abi.new_lock())
-                with when(getattr(seat, name) == NULL):
-                    leave()
-                _acquire(getattr(seat, name))
-        with abi.holding_gil():  # Python 3.11 reads the current thread's state for the stack size
-            started.set(abi.start_thread(_serve.address, seat) != -1)
-        with when(~started):
-            leave()
-        pool.workers = member
+    with when(_count(pool, "workers") >= wanted):
+        leave()
+    with when(atomics.replace(pool.field("hiring"), 0, 1)):
+        started = Variable(True)
+        with repeat(lambda: started & (pool.workers < wanted)):
+            seat = _seat(pool.workers)
+            atomics.exchange(seat.field("team"), NULL)
+            with when(seat.wake == NULL):
+                seat.wake = _new_held_lock()
+            started.set(seat.wake != NULL)
+            with when(started), abi.holding_gil():  # Python 3.11 needs it to find the stack size
+                started.set(abi.start_thread(_serve.address, seat) != -1)
+            atomics.fetch_add(pool.field("workers"), started.to(I64))
+        atomics.exchange(pool.field("hiring"), 0)
 
 
-def _dismiss_function() -> Function:
+def dismiss_function() -> Function:
     @function
     def dismiss() -> None:
         pool = _pool.native
-        with when(atomics.replace(pool.field("busy"), 0, 1)):
-            for member in loop(1, pool.workers + 1):
-                seat = _seat(member)
-                _signal(seat, State.DISMISSED)
-                with repeat(lambda: atomics.read(seat.field("state")) != State.GONE):  # noqa: B023
-                    pause()
-            pool.update(workers=0)
-            atomics.exchange(pool.field("busy"), 0)
+        with when(atomics.replace(pool.field("hiring"), 0, 1)):
+            for _ in loop(pool.workers):
+                seat = _seat(pool.workers - 1)
+                with when(_call(seat, pool.address)):
+                    with repeat(lambda: _count(seat, "team") == pool.address):  # noqa: B023
+                        pause()
+                    _count(pool, "workers", -1)
+            atomics.exchange(pool.field("hiring"), 0)
 
     return dismiss
 
@@ -194,12 +244,12 @@ def _dismiss_function() -> Function:
 def _before_fork() -> None:
     """Stop idle workers: from 3.12, Python warns if it forks a process that has threads."""
     if _pool.python.workers:
-        ctypes.CFUNCTYPE(None)(load_plain(_dismiss_function))()
+        ctypes.CFUNCTYPE(None)(load_plain(dismiss_function))()
         time.sleep(0.002)  # there is no way to join them, and they are only a return from gone
 
 
 def _after_fork_in_child() -> None:
-    _pool.python.busy = _pool.python.workers = 0
+    _pool.python.__init__(0, 0, 0, 0, _pool.python.forks + 1)
     ctypes.memset(_seats, 0, len(_seats))
 
 

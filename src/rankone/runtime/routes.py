@@ -6,29 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from rankone.codegen import (
-    ADDRESS,
-    NULL,
-    Cursor,
-    Int,
-    Pointer,
-    Struct,
-    Target,
-    atomics,
-    function,
-    jit,
-    leave,
-    repeat,
-    symbol,
-    when,
-)
+from rankone.codegen import atomics, jit
+from rankone.codegen.control import function, leave, repeat, when
 from rankone.codegen.lifetime import immortal, keep
-from rankone.codegen.publishing import publish
+from rankone.codegen.memory import NULL, Cursor, Pointer, symbol
+from rankone.codegen.sharing import publish
 from rankone.codegen.stage import staged
-from rankone.codegen.targets import chosen_target
-from rankone.kernels.catalogue import Recipe, arithmetics_for, table_for
-from rankone.kernels.elements import ELEMENTS, Element
-from rankone.kernels.epilogue import Epilogue
+from rankone.codegen.structs import Struct
+from rankone.codegen.targets import Target, chosen_target
+from rankone.codegen.types import ADDRESS
+from rankone.codegen.values import Int
+from rankone.kernels.catalogue import arithmetics_for, table_for
+from rankone.kernels.epilogues.epilogue import Store
+from rankone.kernels.numbers.elements import ELEMENTS, Element
+from rankone.kernels.recipe import Recipe
 from rankone.runtime import settings
 
 _KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
@@ -107,4 +98,4 @@ def open_table(recipe: Recipe) -> int:
 
 
 def plain_recipe(a: Element, b: Element, result: Element) -> Recipe:
-    return Recipe(target(), a, b, arithmetics_for(a, b, result, target()), Epilogue(result))
+    return Recipe(target(), a, b, arithmetics_for(a, b, result, target()), Store(result))

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 
-from rankone.codegen import I64, Flag, Int, Pointer, Struct, Value, select
+from rankone.codegen.memory import Pointer
+from rankone.codegen.sharing import Shared
+from rankone.codegen.structs import Flag, Struct
+from rankone.codegen.types import I64
+from rankone.codegen.values import Int, Value, maximum, select
 from rankone.runtime import abi, environment
-from rankone.runtime.bridge import Shared
-from rankone.runtime.environment import MOST_THREADS as MOST_THREADS
+from rankone.runtime.environment import MOST_THREADS
 
 _own_threads, _own_invariance = abi.ThreadLocal(), abi.ThreadLocal()
 
@@ -31,6 +34,11 @@ def thread_limit() -> Int:
     """In generated code: the most threads that the calling thread may use."""
     own = abi.thread_local(_settings.native.own_threads)
     return select(own > 0, own, _settings.native.threads.of(I64).load())
+
+
+def shared_limit() -> Int:
+    """In generated code: how many threads may run in all, for a worker to help the calling one."""
+    return maximum(thread_limit(), _settings.native.threads.of(I64).load())
 
 
 def is_batch_invariant() -> Value:

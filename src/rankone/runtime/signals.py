@@ -3,10 +3,14 @@
 import os
 import sys
 
-from rankone.codegen import I64, Flag, Int, Struct, leave, subroutine, when
+from rankone.codegen.control import leave, subroutine, when
 from rankone.codegen.machine import FloatMode
+from rankone.codegen.sharing import Shared
+from rankone.codegen.structs import Flag, Struct
+from rankone.codegen.types import I64
+from rankone.codegen.values import Int
 from rankone.runtime import abi
-from rankone.runtime.bridge import FAILED, Callback, Shared
+from rankone.runtime.bridge import FAILED, Callback
 
 _NANOSECONDS_APART = 40_000_000  # a look may wait 5 ms for the GIL, so not more often
 

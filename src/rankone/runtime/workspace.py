@@ -5,24 +5,16 @@ import os
 
 import numpy as np
 
-from rankone.codegen import (
-    CACHE_LINE,
-    NULL,
-    Cursor,
-    Int,
-    Pointer,
-    Struct,
-    atomics,
-    leave,
-    repeat,
-    subroutine,
-    when,
-)
+from rankone.codegen import atomics
+from rankone.codegen.control import leave, repeat, subroutine, when
 from rankone.codegen.lifetime import immortal, keep
-from rankone.codegen.publishing import publish
+from rankone.codegen.memory import CACHE_LINE, NULL, Cursor, Pointer
+from rankone.codegen.sharing import Shared, publish
+from rankone.codegen.structs import Struct
+from rankone.codegen.values import Int
 from rankone.locks import changing
 from rankone.runtime import abi
-from rankone.runtime.bridge import FAILED, Callback, Shared
+from rankone.runtime.bridge import FAILED, Callback
 
 # With huge pages a packed block maps evenly onto L2. NumPy asks for them from 4 MiB up.
 _HUGE_PAGE = 2 << 20

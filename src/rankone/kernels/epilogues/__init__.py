@@ -1,0 +1,1 @@
+"""What becomes of finished sums on their way into C."""

@@ -1,0 +1,152 @@
+"""Rows of A against columns of B that are contiguous along k. The tile's vectors run along k."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+from rankone.codegen.control import Function, function, loop, repeat, when
+from rankone.codegen.machine import keep_lanes
+from rankone.codegen.memory import CACHE_LINE, Pointer, first_lanes
+from rankone.codegen.module import current_target
+from rankone.codegen.structs import Struct
+from rankone.codegen.targets import Target
+from rankone.codegen.types import U64
+from rankone.codegen.values import Int, Value, Variable, select
+from rankone.kernels.matrix import Matrix, store_lanes
+from rankone.kernels.micro.tile import Panel, Sums, Tile, as_items, multiply_run
+from rankone.kernels.numbers.arithmetic import CHAIN_BYTES, SHORTEST_DOT, Arithmetic, Parts
+from rankone.kernels.numbers.elements import Element
+from rankone.kernels.numbers.formats import Format
+
+_MOST_COLUMNS = 4  # streams from memory; more gain nothing
+# Columns of so few bytes, read side by side, make no stream that the hardware's prefetcher knows.
+_SHORT_COLUMN, _LEAD = 512, 4096
+
+
+class DotBlock(Struct):
+    """sums = a @ b, within one group of k. The rows of `a` and `sums` are contiguous.
+
+    There are `count` such products, each so many bytes after the last.
+    """
+
+    count: Int
+    a_next: Int
+    b_next: Int
+    sums_next: Int
+    m: Int
+    n: Int
+    k: Int
+    a: Matrix
+    b: Matrix
+    sums: Matrix
+
+
+def dot_lanes(arithmetic: Arithmetic) -> int:
+    """How many sums are interleaved. A complex one has twice the accumulators of its size."""
+    lanes = CHAIN_BYTES // (arithmetic.item.size * min(arithmetic.chains, 2))
+    return min(lanes, SHORTEST_DOT - 1)  # even for bytes, every dot has one whole step
+
+
+def dots_tile(arithmetic: Arithmetic, target: Target) -> Tile:
+    """The most rows of A and columns of B whose dots fit in the registers together."""
+    lanes = dot_lanes(arithmetic)
+    each = -(-lanes * arithmetic.item.size * arithmetic.chains // target.vector_bytes)
+    # A row takes as many registers as a dot. x86 multiplies B from memory, and Arm must load it.
+    room = (target.registers - (0 if target.is_x86 else 1)) // each
+    columns = max(1, min(_MOST_COLUMNS, room - 1))
+    return Tile(max(1, min(3, room // (columns + 1))), columns, lanes)
+
+
+def dots_function(arithmetic: Arithmetic, a_format: Format, b: Element, rows: int) -> Function:
+    """Code for a multiple of `rows` rows."""
+    lanes, total = dot_lanes(arithmetic), arithmetic.total
+
+    def multiply(dots: DotBlock, i: Int, j: Int, columns: int) -> None:
+        sums, left = Sums(arithmetic, Tile(rows, columns, lanes)), Variable(dots.k)
+
+        if columns > 1 and rows == 1:
+            span = select(dots.b.column.to(U64) <= _SHORT_COLUMN, columns * dots.b.column, 0)
+            for line in loop(_LEAD, _LEAD + span, CACHE_LINE):
+                (dots.b.element(0, j) + line).prefetch()
+
+        def panels(
+            a_at: Pointer, b_at: Pointer, present: Int | None
+        ) -> tuple[Panel[Parts], Panel[Value]]:
+            def load(source: Element, at: Pointer) -> Value:
+                if present is None:
+                    return source.load(at, lanes)
+                return source.load_first(at, present, lanes)
+
+            def read_a(at: Pointer, r: int) -> Parts:
+                loaded = load(a_format.item, at + r * dots.a.row)
+                return arithmetic.spread(as_items(loaded, a_format, arithmetic.a_format))
+
+            def read_b(at: Pointer, v: int) -> Value:
+                return arithmetic.b_format.admit(load(b, at + v * dots.b.column), b)
+
+            a_step, b_step = lanes * a_format.item.size, lanes * b.size
+            return Panel(a_at, a_step, read_a), Panel(b_at, b_step, read_b)
+
+        def whole_vectors() -> Iterator[None]:
+            with repeat(lambda: left >= lanes):
+                yield
+                left.set(left - lanes)
+                finals: list[Any] = [arithmetic.is_final(sums[place]) for place in sums.places]
+                if finals[0] is not None:
+                    left.set(select(reduce(Value.__and__, finals), 0, left))
+
+        a_panel, b_panel = panels(dots.a.element(i, 0), dots.b.element(0, j), None)
+        multiply_run(sums, a_panel, b_panel, whole_vectors())
+        with when(left > 0):
+            before = [chain.get() for chain in sums.registers]
+            multiply_run(sums, *panels(a_panel.here, b_panel.here, left.get()), range(1))
+            if not arithmetic.ignores_zeros:
+                for chain, old in zip(sums.registers, before, strict=True):
+                    chain.set(select(first_lanes(left, old.type), chain, old))
+        for r in range(rows):
+            totals = _fold(arithmetic, [arithmetic.settle(sums[r, v]) for v in range(columns)])
+            offsets = [v * total.size for v in range(columns)]
+            store_lanes(total, dots.sums.element(i + r, j), offsets, totals)
+
+    @function
+    def dots(given: DotBlock) -> None:
+        job = given.copy()
+        for _ in loop(job.count):
+            for i in loop(0, job.m, rows):
+                j = Variable(0)
+                for columns in dict.fromkeys([dots_tile(arithmetic, current_target()).vectors, 1]):
+                    for first in loop(j, job.n - (columns - 1), columns):
+                        multiply(job, i, first, columns)
+                        j.set(first + columns)
+            job.a.data += job.a_next
+            job.b.data += job.b_next
+            job.sums.data += job.sums_next
+
+    return dots
+
+
+def _fold(arithmetic: Arithmetic, dots: list[Value]) -> Value:
+    """Add the upper half of each dot's chains to the lower half until one is left, and then zero.
+
+    Once a dot fits in a register, two share each addition. Their totals end up side by side.
+    """
+    total, register = arithmetic.total, current_target().vector_bytes
+    width = chains = dots[0].type.lanes // total.parts
+    while chains := chains // 2:
+        size = dots[0].type.size
+        # A lone dot pairs with itself rather than leave lanes, which could raise a flag, to chance.
+        if size <= register and (len(dots) > 1 or size <= 16):
+            pairs, lanes = zip(dots[::2], [*dots[1::2], dots[-1]], strict=False), 2 * width
+        else:
+            pairs, lanes, width = zip(dots, dots, strict=True), width, width // 2
+        halves = [[lane for lane in range(lanes) if lane & chains == bit] for bit in (0, chains)]
+        dots = [arithmetic.add(*(total.pick(x, half, y) for half in halves)) for x, y in pairs]
+    while len(dots) > 1:  # only totals wider than a register are still apart
+        dots, width = (
+            [
+                total.pick(x, range(2 * width), y)
+                for x, y in zip(dots[::2], [*dots[1::2], dots[-1]], strict=False)
+            ],
+            2 * width,
+        )
+    return keep_lanes(arithmetic.add(dots[0], arithmetic.zero(width)))

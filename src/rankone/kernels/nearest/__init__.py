@@ -1,0 +1,1 @@
+"""Nearest neighbours: an arithmetic and an epilogue, which nothing else here knows."""

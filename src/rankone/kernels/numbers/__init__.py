@@ -1,0 +1,1 @@
+"""Dtypes, the formats of panels, and what it means to multiply and add."""

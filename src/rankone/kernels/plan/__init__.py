@@ -1,0 +1,1 @@
+"""What every path shares: arranging a product, its plan, and cutting it into tasks."""
