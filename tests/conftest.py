@@ -12,7 +12,7 @@ from rankone.codegen.targets import runnable_targets
 from rankone.codegen.types import I16, I32
 from rankone.kernels.numbers import integers
 from rankone.kernels.plan import shapes
-from rankone.runtime import driver, routes
+from rankone.runtime import patience, routes
 
 settings.register_profile(
     "seeded",
@@ -32,7 +32,7 @@ if "avx2" in TARGETS and "avx512" not in TARGETS:
 caches.listed_caches = lambda: [(1, 32 << 10), (2, 512 << 10), (3, 32 << 20)]
 caches.host_caches.cache_clear()
 # Tests are mostly small, and would otherwise never get past the general kernel.
-driver.patience.python.cycles = 0
+patience.limit.python.cycles = 0
 
 
 def pytest_configure(config):
@@ -99,6 +99,6 @@ def eager_stacks():
 @pytest.fixture
 def only_general(use_target, monkeypatch):
     """Every product runs on the general kernel, as in a process whose cache is empty."""
-    monkeypatch.setattr(driver.patience.python, "cycles", 1 << 60)
+    monkeypatch.setattr(patience.limit.python, "cycles", 1 << 60)
     monkeypatch.setattr(jit, "is_stored", lambda *_: False)
     return use_target(replace(next(iter(TARGETS.values())), name="only general"))

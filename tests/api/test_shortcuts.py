@@ -74,10 +74,10 @@ def test_booleans_stop_once_all_are_true():
     """Most of k lies beyond a guard page."""
     program = """
         import rankone
-        from rankone.runtime import driver
+        from rankone.runtime import patience
         from support import guarded
 
-        driver.patience.python.cycles = 0
+        patience.limit.python.cycles = 0
         b = np.lib.stride_tricks.as_strided(guarded(np.ones((256, 40), bool)), (10_000, 40))
         print(rankone.matmul(np.ones((5, 10_000), bool), b).all())
     """

@@ -26,7 +26,7 @@ import rankone
 from rankone.codegen import jit
 from rankone.kernels.numbers import integers
 from rankone.kernels.plan import shapes
-from rankone.runtime import driver, routes
+from rankone.runtime import patience, routes
 
 STRETCH = 2000  # cases that share a check, dtypes and a target, and so their compiled kernels
 _PATIENCE = 300  # seconds for a stretch, after which it is taken to hang
@@ -40,7 +40,7 @@ def _begin_stretch(seed, stretch, patch):
         dtypes[1] = dtypes[0]
     if choose.random() < 0.15:  # all on the general kernel
         target = replace(target, name=f"{target.name} general")
-        patch.setattr(driver.patience.python, "cycles", 1 << 60)
+        patch.setattr(patience.limit.python, "cycles", 1 << 60)
         patch.setattr(jit, "is_stored", lambda *_: False)
     patch.setattr(routes, "chosen_target", lambda: target)
     if target.name.startswith("wide"):

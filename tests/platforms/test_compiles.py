@@ -20,7 +20,7 @@ from rankone.kernels.epilogues.epilogue import Store
 from rankone.kernels.epilogues.residues import method_for
 from rankone.kernels.epilogues.scale import Scale
 from rankone.kernels.epilogues.weights import WholeWeights
-from rankone.kernels.micro import stacks
+from rankone.kernels.micro import cells, stacks
 from rankone.kernels.micro.strips import strips_function
 from rankone.kernels.micro.tile import main_tile
 from rankone.kernels.nearest.metrics import METRICS, Differences, prepare_function
@@ -86,9 +86,9 @@ def parts_of(recipe, *parts):
     ]
     if not parts:
         blueprints += [STRIPS.blueprint(recipe, recipe.tile.rows - 1), GENERAL.blueprint(recipe, 0)]
-        three = stacks.Strides(144, 48, 16)
+        three = cells.Strides(144, 48, 16)
         sources = recipe.arithmetic.lanewise, recipe.a, recipe.b, recipe.epilogue
-        blueprints.append((stacks.stack_function, *sources, stacks.Geometry(3, 3, 3, *[three] * 5)))
+        blueprints.append((stacks.stack_function, *sources, cells.Geometry(3, 3, 3, *[three] * 5)))
     return filter(None, blueprints)
 
 

@@ -11,8 +11,9 @@ from rankone.codegen.sharing import publish
 from rankone.codegen.stage import staged
 from rankone.codegen.targets import Target
 from rankone.kernels.epilogues.epilogue import Store
+from rankone.kernels.micro.cells import Geometry, Strides
 from rankone.kernels.micro.dots import dots_tile
-from rankone.kernels.micro.stacks import Geometry, Strides, stack_function
+from rankone.kernels.micro.stacks import stack_function
 from rankone.kernels.micro.tile import rows_that_fit
 from rankone.kernels.numbers.arithmetic import Arithmetic, Complex
 from rankone.kernels.numbers.elements import BOOLEAN, FLOAT32, HALVES, Element

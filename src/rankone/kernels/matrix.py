@@ -39,6 +39,21 @@ class Index(Matrix):
     column: Int
 
 
+class Batch(Struct):
+    """`count` small products, sums = a @ b, each so many bytes after the last."""
+
+    count: Int
+    m: Int
+    n: Int
+    k: Int
+    a: Matrix
+    b: Matrix
+    sums: Matrix
+    a_next: Int
+    b_next: Int
+    sums_next: Int
+
+
 def vector_steps(
     count: Int, *widths: int, contiguous: Value | None = None
 ) -> Iterator[tuple[Int, int]]:

@@ -5,7 +5,7 @@ from rankone.codegen.memory import NULL, Pointer
 from rankone.codegen.structs import Struct
 from rankone.codegen.values import Int, Operand, Variable, maximum, minimum
 from rankone.kernels.epilogues.epilogue import Output
-from rankone.kernels.matrix import Matrix
+from rankone.kernels.matrix import Batch, Matrix
 from rankone.kernels.recipe import Kernels
 
 MOST_AXES = 64  # NumPy's own limit
@@ -85,7 +85,7 @@ class Product(Struct):
         new.crop(i, j, rows, columns)
         return new
 
-    def stretch(self, start: Int, depth: Operand) -> "Product":
+    def stretch(self, start: Operand, depth: Operand) -> "Product":
         """The piece that sums so many steps of k from `start`, or as many as there are."""
         new = self.copy()
         new.k = minimum(depth, self.k - start)
@@ -96,6 +96,14 @@ class Product(Struct):
         """Put the sums in this buffer as they are, and leave the epilogue out."""
         self.c.update(data=buffer, row=row, column=self.kernels.sum_size)
         self.finish = NULL
+
+    def as_batch(self, count: Operand = 1, a: Operand = 0, b: Operand = 0, c: Operand = 0) -> Batch:
+        """This product and more like it, with these strides from one to the next."""
+        new = Batch.local(
+            count=count, m=self.m, n=self.n, k=self.k, a=self.a, b=self.b, sums=self.c
+        )
+        new.update(a_next=a, b_next=b, sums_next=c)
+        return new
 
     def finish_from(self, sums: Matrix) -> None:
         """Apply the epilogue to these sums, unless it has none and they are in C already."""

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable
 
 from rankone.codegen import atomics, jit
-from rankone.codegen.control import Function, call_through, function, subroutine, when
+from rankone.codegen.control import Function, call_through, function, leave, subroutine, when
 from rankone.codegen.lifetime import immortal
 from rankone.codegen.machine import FloatMode
 from rankone.codegen.memory import NULL, Pointer, stack, symbol
@@ -16,6 +16,12 @@ from rankone.codegen.values import Int, Operand, Variable
 from rankone.runtime import abi
 
 FAILED = -1  # what native code returns with a Python exception set
+
+
+def fail_if(outcome: Int) -> None:
+    """Leave the generated function with FAILED, if that is the outcome."""
+    with when(outcome == FAILED):
+        leave(FAILED)
 
 
 class Callback:

@@ -19,7 +19,7 @@ from rankone.runtime import abi, routes
 from rankone.runtime.abi import Array, Descriptor
 from rankone.runtime.bridge import FAILED, call_python
 from rankone.runtime.driver import drive
-from rankone.runtime.shortcuts import has_shortcut, take_shortcut
+from rankone.runtime.shortcuts import try_shortcut
 
 Arguments: TypeAlias = Annotated[Pointer, ADDRESS]
 
@@ -66,13 +66,9 @@ def entry_function() -> Function:
         with when(self == NULL):
             result.set(_try_matmul(arguments, count, keywords))
             with when((result == abi.not_implemented()) & (count == 2) & (keywords == NULL)):
-                with when(has_shortcut(Pointer(arguments[0]), Pointer(arguments[1]))):
-                    answer = stack(ADDRESS.size).of(ADDRESS)
-                    answer.store(result)
-                    failed = (
-                        take_shortcut(entry.address, arguments[0], arguments[1], answer) == FAILED
-                    )
-                    result.set(select(failed, NULL, answer.load()))
+                result.set(
+                    try_shortcut(entry.address, Pointer(arguments[0]), Pointer(arguments[1]))
+                )
         with otherwise():
             result.set(_try_multiply(abi.tuple_item(self, 0), arguments, count, keywords))
         with when(result != abi.not_implemented()):
@@ -116,12 +112,8 @@ def _try_matmul(arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
 @function
 def _try_multiply(mode: Pointer, arguments: Arguments, count: Int, keywords: Pointer) -> Pointer:
     _decline_if((count != 5) | (keywords != NULL))
-    operation, a, b, c = (
-        Pointer(arguments[0]),
-        Array(arguments[1]),
-        Array(arguments[2]),
-        arguments[3],
-    )
+    operation, c = Pointer(arguments[0]), arguments[3]
+    a, b = Array(arguments[1]), Array(arguments[2])
     parameters = Cursor(NULL)
     with when(arguments[4] != abi.none()):
         parameters.set(Array(arguments[4]).data)

@@ -28,7 +28,7 @@ from rankone.kernels.plan.plan import Plan
 from rankone.kernels.product import Axis, Product
 from rankone.kernels.worker import CYCLES_A_LOOK
 from rankone.runtime import abi, routes
-from rankone.runtime.bridge import FAILED, Callback
+from rankone.runtime.bridge import FAILED, Callback, fail_if
 from rankone.runtime.driver import drive
 from rankone.runtime.signals import interrupted
 
@@ -156,10 +156,6 @@ def loops_function(name: str) -> Function:
 @function
 def _multiply(product: Product, number: Int, progress: Int) -> Int:
     """Multiply, and raise the flags that NumPy will look at. Returns the new `Loops.progress`."""
-
-    def fail_if(outcome: Int) -> None:
-        with when(outcome == FAILED):
-            leave(FAILED)
 
     route, watched = Cursor(NULL), _loops.native.watched != 0
     with repeat(lambda: route == NULL):

@@ -52,16 +52,20 @@ def meet_torch(torch: Any) -> None:
         publish(_torch.python, "tensor", id(tensor))
 
 
-def has_shortcut(a: Pointer, b: Pointer) -> Value:
-    kind = abi.Object(a).type
-    return (kind == abi.Object(b).type) & (
-        (kind == _list()) | (kind == atomics.read(_torch.native.field("tensor")))
-    )
+def try_shortcut(matmul: Pointer, a: Pointer, b: Pointer) -> Value:
+    """The product, NULL on an error, or a borrowed NotImplemented. `matmul` is its native code."""
+    kind, answer = abi.Object(a).type, stack(ADDRESS.size).of(ADDRESS)
+    known = (kind == _list()) | (kind == atomics.read(_torch.native.field("tensor")))
+    answer.store(abi.not_implemented())
+    with when(known & (kind == abi.Object(b).type)):
+        with when(_take_shortcut(matmul, a, b, answer) == FAILED):
+            answer.store(NULL)
+    return answer.load()
 
 
 @Deferred
-def take_shortcut(matmul: Pointer, a: Pointer, b: Pointer, answer: Pointer) -> Int:
-    """Set `answer` to the product, or to NULL on an error. Leave it alone if they aren't plain."""
+def _take_shortcut(matmul: Pointer, a: Pointer, b: Pointer, answer: Pointer) -> Int:
+    """It changes `answer` only if both are plain."""
     arrays, are_lists = stack(2 * ADDRESS.size).of(ADDRESS), abi.Object(a).type == _list()
     with when(are_lists):
         with when(~_holds_only_numbers(a, 0) | ~_holds_only_numbers(b, 0)):
@@ -82,7 +86,7 @@ def take_shortcut(matmul: Pointer, a: Pointer, b: Pointer, answer: Pointer) -> I
     with when(usable):
         result.set(call_through(matmul, NULL, arrays, 2, NULL, returns=ADDRESS))
         with when(~are_lists & (result != NULL)):
-            array = result.like(result.name)
+            array = Pointer(result)
             result.set(_call(_torch.native.from_numpy, array))
             abi.decref(array)
     abi.decref(arrays[0]), abi.decref(arrays[1])

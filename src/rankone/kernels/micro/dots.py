@@ -8,11 +8,10 @@ from rankone.codegen.control import Function, function, loop, repeat, when
 from rankone.codegen.machine import keep_lanes
 from rankone.codegen.memory import CACHE_LINE, Pointer, first_lanes
 from rankone.codegen.module import current_target
-from rankone.codegen.structs import Struct
 from rankone.codegen.targets import Target
 from rankone.codegen.types import U64
 from rankone.codegen.values import Int, Value, Variable, select
-from rankone.kernels.matrix import Matrix, store_lanes
+from rankone.kernels.matrix import Batch, store_lanes
 from rankone.kernels.micro.tile import Panel, Sums, Tile, as_items, multiply_run
 from rankone.kernels.numbers.arithmetic import CHAIN_BYTES, SHORTEST_DOT, Arithmetic, Parts
 from rankone.kernels.numbers.elements import Element
@@ -21,24 +20,6 @@ from rankone.kernels.numbers.formats import Format
 _MOST_COLUMNS = 4  # streams from memory; more gain nothing
 # Columns of so few bytes, read side by side, make no stream that the hardware's prefetcher knows.
 _SHORT_COLUMN, _LEAD = 512, 4096
-
-
-class DotBlock(Struct):
-    """sums = a @ b, within one group of k. The rows of `a` and `sums` are contiguous.
-
-    There are `count` such products, each so many bytes after the last.
-    """
-
-    count: Int
-    a_next: Int
-    b_next: Int
-    sums_next: Int
-    m: Int
-    n: Int
-    k: Int
-    a: Matrix
-    b: Matrix
-    sums: Matrix
 
 
 def dot_lanes(arithmetic: Arithmetic) -> int:
@@ -58,10 +39,13 @@ def dots_tile(arithmetic: Arithmetic, target: Target) -> Tile:
 
 
 def dots_function(arithmetic: Arithmetic, a_format: Format, b: Element, rows: int) -> Function:
-    """Code for a multiple of `rows` rows."""
+    """Code for a Batch with k within a group, and m a multiple of `rows`.
+
+    The rows of A and of the sums are contiguous.
+    """
     lanes, total = dot_lanes(arithmetic), arithmetic.total
 
-    def multiply(dots: DotBlock, i: Int, j: Int, columns: int) -> None:
+    def multiply(dots: Batch, i: Int, j: Int, columns: int) -> None:
         sums, left = Sums(arithmetic, Tile(rows, columns, lanes)), Variable(dots.k)
 
         if columns > 1 and rows == 1:
@@ -109,7 +93,7 @@ def dots_function(arithmetic: Arithmetic, a_format: Format, b: Element, rows: in
             store_lanes(total, dots.sums.element(i + r, j), offsets, totals)
 
     @function
-    def dots(given: DotBlock) -> None:
+    def dots(given: Batch) -> None:
         job = given.copy()
         for _ in loop(job.count):
             for i in loop(0, job.m, rows):
@@ -132,21 +116,20 @@ def _fold(arithmetic: Arithmetic, dots: list[Value]) -> Value:
     """
     total, register = arithmetic.total, current_target().vector_bytes
     width = chains = dots[0].type.lanes // total.parts
+
+    def in_pairs() -> Iterator[tuple[Value, Value]]:
+        """One left over pairs with itself: lanes left to chance could raise a flag."""
+        return zip(dots[::2], [*dots[1::2], dots[-1]], strict=False)
+
     while chains := chains // 2:
         size = dots[0].type.size
-        # A lone dot pairs with itself rather than leave lanes, which could raise a flag, to chance.
         if size <= register and (len(dots) > 1 or size <= 16):
-            pairs, lanes = zip(dots[::2], [*dots[1::2], dots[-1]], strict=False), 2 * width
+            pairs, lanes = in_pairs(), 2 * width
         else:
             pairs, lanes, width = zip(dots, dots, strict=True), width, width // 2
         halves = [[lane for lane in range(lanes) if lane & chains == bit] for bit in (0, chains)]
         dots = [arithmetic.add(*(total.pick(x, half, y) for half in halves)) for x, y in pairs]
-    while len(dots) > 1:  # only totals wider than a register are still apart
-        dots, width = (
-            [
-                total.pick(x, range(2 * width), y)
-                for x, y in zip(dots[::2], [*dots[1::2], dots[-1]], strict=False)
-            ],
-            2 * width,
-        )
+    while len(dots) > 1:  # they took too many registers to have all met yet
+        width *= 2
+        dots = [total.pick(x, range(width), y) for x, y in in_pairs()]
     return keep_lanes(arithmetic.add(dots[0], arithmetic.zero(width)))

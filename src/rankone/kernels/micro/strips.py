@@ -13,6 +13,7 @@ from rankone.codegen.structs import Flag, Struct
 from rankone.codegen.types import I64, U64
 from rankone.codegen.values import Int, Value, Variable, constant, select
 from rankone.kernels.micro.tile import (
+    ENOUGH_CHAINS,
     Panel,
     Sums,
     Tile,
@@ -30,7 +31,6 @@ Vectors: TypeAlias = list[tuple[Pointer, Value]]
 _UNROLL = 4  # keeps the loop within the FMAs' time on a core that issues four instructions a cycle
 # In a long run B evicts C's lines from L1, so they are asked for again this far from its end.
 _LAST_CALL = 32
-_WIDEST = 8  # vectors: two FMA units of latency four need no more chains than this
 
 
 class Lookahead(Struct):
@@ -99,7 +99,7 @@ def _multiply_strip(arithmetic: Arithmetic, b_format: Format, rows: int, sweep: 
     target, ahead = current_target(), sweep.ahead
     main = main_tile(arithmetic, target)
     # A thin strip takes several panels at once, to get enough chains.
-    panels, lanes = min(main.rows // rows, _WIDEST // main.vectors), main.lanes
+    panels, lanes = min(main.rows // rows, ENOUGH_CHAINS // main.vectors), main.lanes
     whole = Tile(rows, panels * main.vectors, lanes)
     fitting = (
         v for v in range(1, main.vectors + 2) if rows <= rows_that_fit(arithmetic, target, v)

@@ -18,6 +18,8 @@ MOST_ROWS = 8
 # Six rows use each vector of B often enough to stream it from L2. More only lengthen the edges.
 _MAIN_ROWS = 6
 
+ENOUGH_CHAINS = 8  # to keep two FMA units of latency four busy
+
 Read = TypeVar("Read")
 
 

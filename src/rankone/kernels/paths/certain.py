@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rankone.codegen.control import leave, loop, repeat, subroutine, when
 from rankone.codegen.structs import Flag
 from rankone.codegen.values import Value, Variable, as_value
-from rankone.kernels.plan.path import Path, band_of_sums
+from rankone.kernels.plan.path import Path, bands
 from rankone.kernels.plan.plan import Plan
 from rankone.kernels.product import Product
 from rankone.kernels.recipe import FINISH
@@ -30,10 +30,10 @@ class Certain(Path):
         plan.needs = FINISH.bit(~plan.in_c)
 
     def multiply(self, piece: Product, plan: Plan, worker: Worker) -> None:
-        with band_of_sums(piece, plan, worker, 0, 0) as sums:
-            for i in loop(piece.m):
-                for j in loop(piece.n):
-                    sums.element(i, j)[0] = 1
+        for band in bands(piece, plan, worker):
+            for i in loop(band.m):
+                for j in loop(band.n):
+                    band.c.element(i, j)[0] = 1
 
 
 @subroutine

@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 
 from rankone.codegen.control import call_through, loop, otherwise, when
-from rankone.codegen.memory import CACHE_LINE
 from rankone.codegen.values import Int, Value, maximum, minimum, round_up, select
-from rankone.kernels.matrix import Matrix
-from rankone.kernels.micro.dots import DotBlock, dots_function, dots_tile
+from rankone.kernels.micro.dots import dots_function, dots_tile
 from rankone.kernels.micro.packing import pack_function
 from rankone.kernels.numbers.arithmetic import GROUP
-from rankone.kernels.plan.path import Path, band_of_sums
+from rankone.kernels.plan.path import Path, bands
 from rankone.kernels.plan.plan import Plan, whole_lines
 from rankone.kernels.product import Product
 from rankone.kernels.recipe import Blueprint, Part, Recipe
 from rankone.kernels.worker import Worker
 
 _MOST_COLUMNS = 1024  # between two looks for Ctrl-C
+_ROW_PANEL = 8  # items, which are converted at once
 _BAND_BYTES = 8192  # of rows of A, which stay in L1 while B goes by
 
 
@@ -27,14 +26,7 @@ def _dots(recipe: Recipe, several: int) -> Blueprint:
 
 DOTS = Part(_dots, 2)  # one row of A at a time, or several
 # A row, packed as a matrix of one step, is its items side by side.
-PACK_ROW = Part(
-    lambda r, _: (
-        pack_function,
-        r.dots_format,
-        r.a,
-        CACHE_LINE // min(CACHE_LINE, r.dots_format.item.size),
-    )
-)
+PACK_ROW = Part(lambda r, _: (pack_function, r.dots_format, r.a, _ROW_PANEL))
 
 
 class Dots(Path):
@@ -63,51 +55,31 @@ class Dots(Path):
 
     def run(self, whole: Product, i: Int, j: Int, count: Int, plan: Plan, worker: Worker) -> None:
         """A stack of single rows that need no buffer goes to the kernel in one call."""
-        with when(
-            plan.in_c & ~plan.packs_a & (whole.m == 1) & (whole.k <= GROUP) & (plan.nb <= plan.nc)
-        ):
+        unbuffered = plan.in_c & ~plan.packs_a & (whole.k <= GROUP)
+        with when(unbuffered & (whole.m == 1) & (plan.nb <= plan.nc)):
             whole.crop(0, j, 1, plan.nb)
-            axis, n, k = whole.last_axis, whole.n, whole.k
-            block = DotBlock.local(count=count, m=1, n=n, k=k, a=whole.a, b=whole.b, sums=whole.c)
-            block.update(a_next=axis.a, b_next=axis.b, sums_next=axis.c)
-            call_through(DOTS.code(whole.kernels), block)
-            worker.spend(count * n * k)
+            axis = whole.last_axis
+            call_through(DOTS.code(whole.kernels), whole.as_batch(count, axis.a, axis.b, axis.c))
+            worker.spend(count * whole.n * whole.k)
         with otherwise():
             super().run(whole, i, j, count, plan, worker)
 
     def multiply(self, piece: Product, plan: Plan, worker: Worker) -> None:
-        for j in loop(0, piece.n, plan.nc):
-            for i in loop(0, piece.m, plan.band):
-                rows, a = minimum(plan.band, piece.m - i), piece.a.corner(i, 0)
-                with when(plan.packs_a):
-                    packed = Matrix.local(
-                        data=worker.memory + plan.packed_a, row=_packed_row(piece)
-                    )
-                    for r in loop(select((j == 0) | (piece.m > plan.band), rows, 0)):
-                        call_through(
-                            PACK_ROW.code(piece.kernels),
-                            a.corner(r, 0),
-                            1,
-                            piece.k,
-                            packed.data + r * packed.row,
-                        )
-                    a.update(data=packed.data, row=packed.row)
-                with band_of_sums(piece, plan, worker, i, j) as sums:
-                    together = select(rows < plan.mr, 0, rows - rows % plan.mr)
-                    for variant, first, count in ((1, 0, together), (0, together, rows - together)):
-                        with when(count > 0):
-                            block = DotBlock.local(
-                                count=1, m=count, n=minimum(plan.nc, piece.n - j), k=piece.k
-                            )
-                            block.update(
-                                a=a.corner(first, 0),
-                                b=piece.b.corner(0, j),
-                                sums=sums.corner(first, 0),
-                            )
-                            call_through(DOTS.code(piece.kernels, variant), block)
+        kernels = piece.kernels
+        for band in bands(piece, plan, worker):
+            with when(plan.packs_a):
+                packed, row = worker.memory + plan.packed_a, _packed_row(piece)
+                for i in loop(band.m):
+                    arguments = band.a.corner(i, 0), 1, band.k, packed + i * row
+                    call_through(PACK_ROW.code(kernels), *arguments)
+                band.a.update(data=packed, row=row)
+            together = select(band.m < plan.mr, 0, band.m - band.m % plan.mr)
+            with when(together > 0):
+                call_through(DOTS.code(kernels, 1), band.block(0, 0, together, band.n).as_batch())
+            call_through(DOTS.code(kernels), band.block(together, 0, band.m, band.n).as_batch())
 
 
 def _packed_row(product: Product) -> Int:
     """The most bytes that one takes, in whole lines."""
     item_size = maximum(product.kernels.a_item_size, product.kernels.sum_size)
-    return whole_lines(minimum(product.k, GROUP) * item_size)
+    return whole_lines((minimum(product.k, GROUP) + _ROW_PANEL) * item_size)

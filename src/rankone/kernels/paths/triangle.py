@@ -52,7 +52,7 @@ class Triangle(Blocked):
         plan.needs |= COPY.bit()
 
     def size_blocks(self, product: Product, plan: Plan) -> None:
-        """The blocks must be square. The caller's threads share the half of them that has work."""
+        """The blocks must be square. Only half of them have work, so threads need twice as many."""
         kernels, n, blocks = product.kernels, product.n, Variable(plan.row_blocks)
         area = select(
             plan.in_c & (product.k <= GROUP), HUGE, workspace_share(plan) // 3 // kernels.sum_size
@@ -64,7 +64,7 @@ class Triangle(Blocked):
             lambda: (blocks * blocks * plan.k_blocks < tasks) | (n // blocks * (n // blocks) > area)
         ):
             blocks.set(blocks + 1)
-        # Strips and panels must fall as they would in one block.
+        # Only the last block may end in a thinner strip, since `configure` asked for just that one.
         side = minimum(n, round_up(ceil_div(n, blocks), plan.mr * _STEP))
         across = ceil_div(n, side)
         plan.update(mc=side, nb=side, row_blocks=across, column_blocks=across)

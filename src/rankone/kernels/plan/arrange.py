@@ -23,7 +23,7 @@ def arrange(product: Product, plan: Plan, batch_invariant: Value) -> None:
     column_dots = (product.m == 1) & (product.b.row == kernels.b_size)
     along_k = (row_dots | column_dots) & (product.k >= SHORTEST_DOT)
     along_k &= ~batch_invariant & ~kernels.invariant
-    plan.update(along_k=along_k, transposed=False)
+    plan.along_k = along_k
 
     with when(along_k & row_dots):  # B is to be the operand that is surely contiguous along k
         _transpose(product, plan)

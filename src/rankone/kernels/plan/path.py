@@ -110,3 +110,13 @@ def band_of_sums(
     with when((piece.finish != NULL) & last):
         piece.block(i, j, plan.band, plan.nc).finish_from(sums)
     worker.spend(piece.kernels.cycles(plan.band, plan.nc, minimum(plan.kc, piece.k)))
+
+
+def bands(piece: Product, plan: Plan, worker: Worker) -> Iterator[Product]:
+    """Each band in turn, as a piece whose C is where its sums go. Afterwards it is finished."""
+    for j in loop(0, piece.n, plan.nc):
+        for i in loop(0, piece.m, plan.band):
+            with band_of_sums(piece, plan, worker, i, j) as sums:
+                band = piece.block(i, j, plan.band, plan.nc)
+                band.out.c = sums
+                yield band

@@ -3,6 +3,7 @@
 from rankone.codegen.memory import CACHE_LINE, Pointer
 from rankone.codegen.structs import Flag, Struct
 from rankone.codegen.values import Int, Operand, as_value, select
+from rankone.kernels.product import Product
 
 
 class Steps(Struct):
@@ -65,6 +66,11 @@ class Plan(Struct):
     sums: Int  # of a band, or of the block if they must last through several kc
     totals: Int  # of the block, while the groups of k are added up
     sums_row: Int  # the stride of those two
+
+    def as_one_task(self, product: Product) -> None:
+        members = select(product.axes > 0, product.last_axis.length, 1)
+        self.update(threads=1, tasks=1, row_blocks=1, column_blocks=1, k_blocks=1)
+        self.update(mc=product.m, nb=product.n, chunk=members, scratch=0)
 
     def reserve(self, needed: Operand, size: Operand) -> Int:
         """Add a buffer of this size to the scratch space, and say where it starts."""
