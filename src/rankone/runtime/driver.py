@@ -9,6 +9,7 @@ from rankone.codegen.values import Int, Variable, select
 from rankone.kernels.numbers.arithmetic import GROUP, SHORTEST_DOT
 from rankone.kernels.paths import PATHS
 from rankone.kernels.plan.arrange import arrange
+from rankone.kernels.plan.path import Path
 from rankone.kernels.plan.plan import Plan
 from rankone.kernels.plan.sweeps import choose_packing
 from rankone.kernels.product import Product
@@ -78,7 +79,7 @@ def _choose_path(product: Product, plan: Plan) -> Pointer:
 
 
 @contextmanager
-def _taking(path: int, product: Product, plan: Plan) -> Iterator[None]:
+def _taking(path: Path, product: Product, plan: Plan) -> Iterator[None]:
     """The block runs, with the plan configured, if the product meets this path's conditions."""
     with ExitStack() as branches:
         for condition in path.conditions(product, plan):
