@@ -17,6 +17,7 @@ from scipy import special
 from support import assert_same_bits, expected_product
 
 import rankone
+from rankone.api.matmul import _has_c_order
 from rankone.runtime import routes
 
 _SLOW = 30_000  # the most terms for an oracle that works in Python's own numbers
@@ -128,6 +129,7 @@ def _bit_for_bit(case, a, b, dtype, keywords):
     right = maybe_packed(case, b)
     # Where an operand is copied, the copy's layout chooses the order.
     copied = not all(x.dtype.isnative and np.can_cast(x.dtype, dtype) for x in (a, b))
+    copied |= not ((_has_c_order(a) and _has_c_order(b)) or a.dtype == b.dtype == dtype)
     invariant = case.invariant or copied or right is not b
     step = reference.fma if routes.target().fma else reference.unfused
     with rankone.batch_invariant() if copied else nullcontext():

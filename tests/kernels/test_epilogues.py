@@ -11,7 +11,7 @@ from rankone.api.product import Operation, multiply, plan_only
 from rankone.codegen import atomics
 from rankone.codegen.types import F64, I64
 from rankone.kernels.epilogues.epilogue import Epilogue
-from rankone.kernels.numbers.elements import FLOAT64, convert
+from rankone.kernels.numbers.elements import FLOAT16, FLOAT64, convert
 from rankone.kernels.paths import PATHS
 from rankone.kernels.recipe import Recipe
 from rankone.runtime import routes
@@ -35,7 +35,7 @@ def stamped(a, b, layout):
     element = routes.element_of(a.dtype)
     arithmetics = routes.plain_recipe(element, element, element).arithmetics
     recipe = Recipe(routes.target(), element, element, arithmetics, Stamp(FLOAT64))
-    operation, expected = Operation.of("stamp", recipe, None), a @ b + 7.0
+    operation, expected = Operation.of("stamp", recipe), a @ b + 7.0
     c, report = laid_out(np.full(expected.shape, 7.0), layout), Report.layout()
     batch, i, j = np.indices(expected.reshape(-1, *expected.shape[-2:]).shape)
     expected += (batch * 10**10 + i * 10**6 + j * 10**3).reshape(c.shape) * 1024.0
@@ -93,3 +93,37 @@ def test_on_the_general_kernel(only_general, rng):
 
 def test_no_path_is_left_out():
     assert {case[-1] for case in CASES} | {"saturating", "certain"} == {path.name for path in PATHS}
+
+
+@dataclass(frozen=True)
+class Unconverted(Epilogue):
+    def apply(self, sums, total, site):
+        return sums
+
+
+@dataclass(frozen=True)
+class Lost(Stamp):
+    located = False
+
+
+@pytest.mark.parametrize(
+    ("epilogue", "dtype", "words"),
+    [
+        (Unconverted(FLOAT16), float, "must return float16"),
+        (Lost(FLOAT64), float, "must be `located`"),
+        (Stamp(FLOAT64), "f4", "made for float64, and is given float32"),
+    ],
+)
+def test_a_contributors_mistake_is_named_before_any_output(epilogue, dtype, words):
+    a = np.ones((20, 20), dtype)
+    operation = Operation.of("toy", routes.plain_recipe(*[FLOAT64] * 3)).but(epilogue=epilogue)
+    with pytest.raises(TypeError, match=words):
+        multiply(operation, a, a, None, None)
+
+
+def test_the_workspace_of_a_shallow_wide_product_is_bounded():
+    a, b = np.ones((48, 2), "e"), np.ones((2, 2_000_000), "e")
+    operation, report = Operation.of("wide", routes.plain_recipe(*[FLOAT16] * 3)), Report.layout()
+    with rankone.threads(16):
+        plan_only(operation, a, b, None, np.frombuffer(report, np.uint8))
+    assert 0 < report.plan.scratch < 2 << 20

@@ -92,7 +92,7 @@ def test_a_b_that_is_contiguous_along_k_is_transposed_as_it_is_read(target, rng,
         with rankone.batch_invariant():
             assert (
                 m > 1
-                or target.vector_bytes < 8 * a.itemsize
+                or target.vector_bytes < 8 * max(4, a.itemsize)
                 or rankone.explain(a, b).path == "thin"
             )
             assert_same_bits(rankone.matmul(a, b), expected_product(a, b, invariant=True))

@@ -32,7 +32,9 @@ def right():
 def test_on_the_smallest_stack(tmp_path):
     source = f"""{EVERY_FUNCTION}
 import os, threading
-size = max(64 * 1024, os.sysconf("SC_THREAD_STACK_MIN"))
+import sys
+# From 3.14, Python itself refuses to run once half of so small a stack is used.
+size = max((64 << 10) * (1 + (sys.version_info >= (3, 14))), os.sysconf("SC_THREAD_STACK_MIN"))
 threading.stack_size(size)
 caller = threading.Thread(target=lambda: print(right()))
 caller.start(), caller.join()

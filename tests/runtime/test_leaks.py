@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import rankone
+from rankone.kernels.plan import shapes
 
 a, out, whole = np.ones((3, 3)), np.empty((3, 3)), np.ones((3, 3), np.int64)
 row, wrong, huge, mid = np.ones(3), np.ones((2, 2)), np.full((3, 3), 1e300), np.ones((40, 300))
@@ -46,6 +47,8 @@ SUCCEEDING = {
 }
 FAILING = {
     "wrong shape": lambda: rankone.matmul(a, wrong),
+    "wrong lists": lambda: rankone.matmul([[1.0, 2.0]], [[3.0]]),
+    "ragged lists": lambda: rankone.matmul([[1.0]], [[3.0], []]),
     "wrong out": lambda: rankone.matmul(a, a, out=wrong),
     "wrong keyword": lambda: rankone.matmul(a, a, alpha=2),
     "too large": lambda: rankone.matmul(endless, endless.T),
@@ -64,6 +67,12 @@ FAILING = {
 ERRORS = (ValueError, TypeError, FloatingPointError)
 WATCHED = (a, out, whole, row, wrong, huge, mid, endless, packed, a.dtype, whole.dtype)
 WATCHED += (np.ndarray, np.float64, None, NotImplemented)
+
+
+@pytest.fixture(autouse=True)
+def no_new_kernels(monkeypatch):
+    """A shape that earned one in the middle of a test would look like a leak."""
+    monkeypatch.setattr(shapes.shape_table.python, "room", 0)
 
 
 def usage():

@@ -102,9 +102,9 @@ def _method(modulus: int, k: int, a: DType, b: DType) -> Method:
             Centre(residue, source != np.uint64),
         )
         recipe = Recipe(target, element, INT64, (Arithmetic(INT64),), centre)
-        return Operation.of("matmul_mod", recipe, np.dtype(residue.name))
+        return Operation.of("matmul_mod", recipe)
 
     recipe = Recipe(target, residue, residue, (arithmetic,), epilogue)
-    product = Operation.of("matmul_mod", recipe, np.dtype(np.int64))
+    product = Operation.of("matmul_mod", recipe)
     parameters = np.frombuffer(epilogue.parameters(modulus), np.uint8)
     return Method(centring(a), centring(b), np.array([modulus]), product, parameters)

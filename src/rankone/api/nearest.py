@@ -100,7 +100,7 @@ def _operation(metric: Metric, queries: DType, points: DType) -> Operation:
     select = Select(NOTHING, metric, x, y)
     # `margins` counts on the first summation order.
     recipe = Recipe(routes.target(), operand, operand, (arithmetic,), select, invariant=True)
-    return Operation.of("nearest", recipe, None)
+    return Operation.of("nearest", recipe)
 
 
 def _matrix(array: Array) -> Any:

@@ -3,7 +3,10 @@
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from rankone.api.operands import Array, DType, ShapeError, apart_from, check_writable, product_shape
+from rankone.kernels.numbers.elements import NOTHING
 from rankone.kernels.recipe import Recipe
 from rankone.runtime import routes
 from rankone.runtime.entry import Mode, new_entry
@@ -18,8 +21,10 @@ class Operation(NamedTuple):
     recipe: Recipe
 
     @classmethod
-    def of(cls, name: str, recipe: Recipe, dtype: DType | None) -> "Operation":
-        """Making one takes some microseconds, so callers keep it."""
+    def of(cls, name: str, recipe: Recipe, dtype: DType | None = None) -> "Operation":
+        """`dtype` only chooses among equal dtypes. This takes microseconds, so callers keep it."""
+        if dtype is None or routes.element_of(dtype) != recipe.epilogue.c:
+            dtype = None if recipe.epilogue.c == NOTHING else np.dtype(recipe.epilogue.c.name)
         return cls(routes.open_table(recipe), dtype, name, recipe)
 
     def but(self, **changes: Any) -> "Operation":
@@ -33,16 +38,21 @@ class Multiply(Protocol):
     ) -> Any:
         """Apply the operation's epilogue to a @ b, and return c, or a new array in C order.
 
-        The arrays must be plain ones of the operation's dtypes, as `as_array` gives. Shapes are
-        checked here, and c may overlap a and b. The epilogue finds the data of `parameters`.
+        The arrays must be plain ones, as `as_array` gives, of the recipe's dtypes. Shapes and the
+        sizes of elements are checked here, and c may overlap a and b. The epilogue finds the data
+        of `parameters`.
         """
 
 
 def _with_care(
     operation: Operation, a: Array, b: Array, c: Array | None, parameters: Array | None
 ) -> Any:
-    """Native code passes on the calls whose shapes are wrong, or whose c may be unsafe to write."""
+    """Native code passes on the calls that look wrong, or whose c may be unsafe to write."""
     name, shape = operation.name, product_shape(operation.name, a.shape, b.shape)
+    recipe = operation.recipe
+    for array, element in ((a, recipe.a), (b, recipe.b), (c, recipe.epilogue.c)):
+        if array is not None and array.itemsize != element.size:
+            raise TypeError(f"{name} was made for {element}, and is given {array.dtype}")
     assert c is not None
     core, extra = (a.ndim > 1) + (b.ndim > 1), c.ndim - len(shape)
     fits = extra >= 0 and all(

@@ -141,4 +141,4 @@ def _spread_nan(a: Array, b: Array, c: Array) -> None:
 @cache
 def _operation(name: str, a: Element, b: Element, c: Element, arithmetic: Tropical) -> Operation:
     epilogue = Store(c) if c.kind == "real" else WholeWeights(c, arithmetic)
-    return Operation.of(name, Recipe(routes.target(), a, b, (arithmetic,), epilogue), None)
+    return Operation.of(name, Recipe(routes.target(), a, b, (arithmetic,), epilogue))

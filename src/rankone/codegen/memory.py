@@ -4,7 +4,7 @@ from typing import Self
 
 from rankone.codegen.module import assign, body, current_target, emit, observe, reserve
 from rankone.codegen.types import ADDRESS, I32, I64, U8, Type
-from rankone.codegen.values import Operand, Value, Variable, as_value, call, constant
+from rankone.codegen.values import Operand, Value, Variable, as_value, call, constant, gather
 
 CACHE_LINE = 64
 
@@ -29,6 +29,9 @@ class Pointer(Value):
         return Pointer(Value(ADDRESS, name), self.element)
 
     def __getitem__(self, index: Operand) -> Value:
+        """A vector of indices gives a vector of elements."""
+        if isinstance(index, Value) and index.type.lanes > 1:
+            return gather([self[index.lane(lane)] for lane in range(index.type.lanes)])
         return (self + index).load()
 
     def __setitem__(self, index: Operand, value: Operand) -> None:

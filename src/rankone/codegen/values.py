@@ -62,6 +62,9 @@ class Value:
 
     __iter__ = None  # or Python would step through a Pointer for ever
 
+    def __repr__(self) -> str:
+        return f"<a run-time {self.type.ir}>"
+
     def __invert__(self) -> "Value":
         return self ^ -1
 

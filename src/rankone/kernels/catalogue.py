@@ -75,6 +75,8 @@ def _new_table(recipe: Recipe) -> Any:
     if heights[-1] * (tile.vectors + 1) < tile.rows * tile.vectors:
         heights[-1] = tile.rows  # two tiles side by side, rather than one with too few chains
     b_in_place, steps = recipe.b_format.holds(recipe.b), arithmetic.b_format.steps
+    if steps > 1 and not arithmetic.ignores_zeros:
+        raise TypeError(f"{arithmetic} doesn't ignore zeros, with which a last item is padded")
     converting = replace(recipe, arithmetics=(arithmetic.lanewise,), b_stored=Format(recipe.b))
     narrower, dots = recipe.arithmetics[1:], dots_tile(arithmetic.lanewise, target)
     speed = 2 * tile.lanes * steps // arithmetic.instructions  # most cores have two FMA units
@@ -98,7 +100,7 @@ def _new_table(recipe: Recipe) -> Any:
         c_size=recipe.epilogue.c.size,
         a_item_size=arithmetic.a_format.item.size,
         item_size=arithmetic.item.size,
-        chain_size=arithmetic.chains * arithmetic.item.size,
+        chain_size=sum(chain.type.size for chain in arithmetic.start(tile.lanes)) // tile.lanes,
         sum_size=total.size,
         **vars(recipe.caches),
         a_in_place=arithmetic.a_format.holds(recipe.a),

@@ -32,7 +32,7 @@ class Matrix(Struct):
 
 
 class Index(Matrix):
-    """A matrix of numbers that takes no memory: each is where it would lie, in steps of one."""
+    """A matrix of integers that takes no memory: `element` gives data + i·row + j·column."""
 
     data: Int  # type: ignore[assignment]
     row: Int

@@ -125,6 +125,10 @@ def _try_multiply(mode: Pointer, arguments: Arguments, count: Int, keywords: Poi
         Pointer(abi.int_address(abi.tuple_item(operation, 0))),
         only_plan,
     )
+    kernels = report.product.kernels
+    _decline_if((_item_size(a) != kernels.a_size) | (_item_size(b) != kernels.b_size))
+    with when(c != abi.none()):
+        _decline_if(_item_size(Array(c)) != kernels.c_size)
     c_or_dtype = select(c == abi.none(), abi.tuple_item(operation, 1), c)
     return Pointer(_multiply(report.product, report.plan, a, b, c_or_dtype, parameters, False))
 
@@ -132,6 +136,10 @@ def _try_multiply(mode: Pointer, arguments: Arguments, count: Int, keywords: Poi
 def _decline_if(condition: Value) -> None:
     with when(condition):
         leave(abi.not_implemented())  # borrowed
+
+
+def _item_size(array: Array) -> Int:
+    return Descriptor(array.dtype).item_size
 
 
 def _dtype_number(array: Array) -> Int:
@@ -147,7 +155,7 @@ def _is_safe_output(out: Array, a: Array, b: Array) -> Flag:
     with when(out.flags & abi.C_OR_F_CONTIGUOUS == 0):
         # Each axis must step over all that the axes with smaller strides span.
         for axis in loop(out.ndim.to(I64)):
-            stride, inside = abs(out.strides[axis]), Variable(Descriptor(out.dtype).item_size)
+            stride, inside = abs(out.strides[axis]), Variable(_item_size(out))
             for other in loop(out.ndim.to(I64)):
                 smaller = (other != axis) & (abs(out.strides[other]) <= stride)
                 inside.set(
@@ -163,7 +171,7 @@ def _may_overlap(out: Array, operand: Array) -> Flag:
     bounds = []
     for array in (out, operand):
         low = Variable(array.data.number)
-        high = Variable(low + Descriptor(array.dtype).item_size)
+        high = Variable(low + _item_size(array))
         for axis in loop(array.ndim.to(I64)):
             reach = (array.shape[axis] - 1) * array.strides[axis]
             low.set(low + minimum(reach, 0))

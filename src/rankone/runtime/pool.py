@@ -43,7 +43,7 @@ _AWAITED = 1 << 32  # added to a team's guests once its caller has gone to sleep
 
 
 class Team(Struct):
-    """It lies on its caller's stack, so a guest's last use of it is to leave `guests`."""
+    """It lies on its caller's stack, and lasts only while it has guests or its caller sleeps."""
 
     work: Pointer  # work(team) is what a guest does
     members: Int  # at most, with the caller
@@ -78,10 +78,13 @@ def _seat(number: Int) -> Seat:
     return Seat(_pool.native.seats + number * _SEAT_SPACING)
 
 
-def _count(struct: Struct, name: str, change: int = 0) -> Int:
-    """Add to a count that threads share, and give what it was."""
-    word = struct.field(name)
-    return atomics.fetch_add(word, change) if change else atomics.read(word)
+def _read(struct: Struct, name: str) -> Value:
+    return atomics.read(struct.field(name))
+
+
+def _add(struct: Struct, name: str, change: int) -> Int:
+    """Gives what the field was."""
+    return atomics.fetch_add(struct.field(name), change)
 
 
 def _acquire(lock: Pointer, microseconds: int = -1) -> Value:
@@ -105,7 +108,7 @@ def _spin_until(condition: Callable[[], Value]) -> None:
 def _call(seat: Seat, team: Pointer) -> Value:
     """Hand an idle worker a team, and wake it. Says whether it was idle."""
     with when(called := atomics.replace(seat.field("team"), NULL, team)):
-        with when(_count(seat, "asleep") != 0):
+        with when(_read(seat, "asleep") != 0):
             with when(atomics.exchange(seat.field("asleep"), 0) != 0):
                 abi.release_lock(seat.wake)
     return called
@@ -116,7 +119,7 @@ def leading(team: Team, cycles: Int, look: Callable[[], object]) -> Iterator[Non
     """The block is the caller's own work, in which it may `invite`. Its guests are awaited."""
     pool = _pool.native
     team.update(guests=0, wakes=False, forks=pool.forks)
-    others = _count(pool, "running", 1)
+    others = _add(pool, "running", 1)
     with when(team.members > 1):
         pool.cycles_unwoken += cycles
         with when(pool.cycles_unwoken >= _CYCLES_TO_WAKE):
@@ -126,51 +129,47 @@ def leading(team: Team, cycles: Int, look: Callable[[], object]) -> Iterator[Non
     yield
     # A signal handler may have forked, and in the child the guests no longer exist.
     with when(pool.forks == team.forks):
-        _count(pool, "running", -1)
+        _add(pool, "running", -1)
         _await_guests(team, look)
 
 
 @subroutine
 def invite(team: Team) -> None:
     pool, invited = _pool.native, Variable(0)
-    for number in loop(_count(pool, "workers")):
-        full = (_count(team, "guests") + 1 >= team.members) | (
-            _count(pool, "running") >= team.limit
-        )
+    for number in loop(_read(pool, "workers")):
+        full = (_read(team, "guests") + 1 >= team.members) | (_read(pool, "running") >= team.limit)
         with when(full | (invited == 2)):
             leave()
         seat = _seat(number)
-        with when((_count(seat, "team") == NULL) & (team.wakes | (_count(seat, "asleep") == 0))):
+        with when((_read(seat, "team") == NULL) & (team.wakes | (_read(seat, "asleep") == 0))):
             # Others invite too, so the places are taken first, and given back if there were none.
-            placed = Variable(
-                (_count(team, "guests", 1) + 1 < team.members)
-                & (_count(pool, "running", 1) < team.limit)
-            )
+            guests, running = _add(team, "guests", 1), _add(pool, "running", 1)
+            placed = Variable((guests + 1 < team.members) & (running < team.limit))
             with when(placed):
                 placed.set(_call(seat, team.address))
             invited.set(invited + placed.to(I64))
             with when(~placed):
-                _count(pool, "running", -1), _count(team, "guests", -1)
+                _add(pool, "running", -1), _add(team, "guests", -1)
 
 
 def is_crowded(team: Team) -> Value:
     """Whether a guest should leave, because more callers have come."""
-    return _count(_pool.native, "running") > team.limit
+    return _read(_pool.native, "running") > team.limit
 
 
 def _await_guests(team: Team, look: Callable[[], object]) -> None:
     """Withdraw the invitations that no one has taken up, so that a late worker delays nobody."""
     pool = _pool.native
-    for number in loop(select(_count(team, "guests") > 0, _count(pool, "workers"), 0)):
-        with when(_count(_seat(number), "team") == team.address):
+    for number in loop(select(_read(team, "guests") > 0, _read(pool, "workers"), 0)):
+        with when(_read(_seat(number), "team") == team.address):
             with when(atomics.replace(_seat(number).field("team"), team.address, NULL)):
-                _count(pool, "running", -1), _count(team, "guests", -1)
-    with repeat(lambda: (_count(team, "guests") > 0) & (pool.forks == team.forks)):
-        _spin_until(lambda: _count(team, "guests") == 0)
-        with when(_count(team, "guests") > 0):
+                _add(pool, "running", -1), _add(team, "guests", -1)
+    with repeat(lambda: (_read(team, "guests") > 0) & (pool.forks == team.forks)):
+        _spin_until(lambda: _read(team, "guests") == 0)
+        with when(_read(team, "guests") > 0):
             team.done = _new_held_lock()
             with when(team.done != NULL):
-                with when(_count(team, "guests", _AWAITED) > 0):
+                with when(_add(team, "guests", _AWAITED) > 0):
                     with repeat(
                         lambda: (
                             ~_acquire(team.done, _MICROSECONDS_A_LOOK) & (pool.forks == team.forks)
@@ -183,15 +182,15 @@ def _await_guests(team: Team, look: Callable[[], object]) -> None:
 
 @function
 def _serve(seat: Seat) -> None:
-    """A worker's whole life. The pool itself, in place of a team, dismisses it."""
+    """A worker's whole life, which ends when it is handed the pool's address in place of a team."""
     pool = _pool.native
     with repeat(lambda: ~atomics.replace(seat.field("team"), pool.address, seat.address)):
-        _spin_until(lambda: _count(seat, "team") != NULL)
-        team = Team(_count(seat, "team"))
+        _spin_until(lambda: _read(seat, "team") != NULL)
+        team = Team(_read(seat, "team"))
         with when(team.address == NULL):
             atomics.exchange(seat.field("asleep"), 1)
             # If it is invited just now, then either it takes its flag back or it gets a wake-up.
-            with when(_count(seat, "team") == NULL):
+            with when(_read(seat, "team") == NULL):
                 _acquire(seat.wake)
             with otherwise():
                 with when(atomics.exchange(seat.field("asleep"), 0) == 0):
@@ -200,8 +199,8 @@ def _serve(seat: Seat) -> None:
             with when(atomics.replace(seat.field("team"), team.address, seat.address)):
                 call_through(team.work, team)
                 atomics.exchange(seat.field("team"), NULL)
-                _count(pool, "running", -1)
-                with when(_count(team, "guests", -1) == _AWAITED + 1):
+                _add(pool, "running", -1)
+                with when(_add(team, "guests", -1) == _AWAITED + 1):
                     abi.release_lock(team.done)
 
 
@@ -209,7 +208,7 @@ def _serve(seat: Seat) -> None:
 def _hire(wanted: Int) -> None:
     """Start workers until there are `wanted`, or the system refuses."""
     pool = _pool.native
-    with when(_count(pool, "workers") >= wanted):
+    with when(_read(pool, "workers") >= wanted):
         leave()
     with when(atomics.replace(pool.field("hiring"), 0, 1)):
         started = Variable(True)
@@ -233,9 +232,9 @@ def dismiss_function() -> Function:
             for _ in loop(pool.workers):
                 seat = _seat(pool.workers - 1)
                 with when(_call(seat, pool.address)):
-                    with repeat(lambda: _count(seat, "team") == pool.address):  # noqa: B023
+                    with repeat(lambda: _read(seat, "team") == pool.address):  # noqa: B023
                         pause()
-                    _count(pool, "workers", -1)
+                    _add(pool, "workers", -1)
             atomics.exchange(pool.field("hiring"), 0)
 
     return dismiss
@@ -245,7 +244,7 @@ def _before_fork() -> None:
     """Stop idle workers: from 3.12, Python warns if it forks a process that has threads."""
     if _pool.python.workers:
         ctypes.CFUNCTYPE(None)(load_plain(dismiss_function))()
-        time.sleep(0.002)  # there is no way to join them, and they are only a return from gone
+        time.sleep(0.002)  # they can't be joined, but have only to return by now
 
 
 def _after_fork_in_child() -> None:

@@ -1,7 +1,7 @@
 """An epilogue is a function of a vector of finished sums and of their place in the result."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, final
 
 from rankone.codegen.control import repeat, when
@@ -80,9 +80,9 @@ class Site:
     out: Output
     c: Pointer
     offsets: Sequence[int]  # of each lane from `c`, in bytes
-    row: Coordinate
-    column: Coordinate
+    coordinates: Sequence[Coordinate]
     is_new: Sequence[bool]  # whether each lane is its element's first
+    located: bool = True
 
     @property
     def count(self) -> int:
@@ -91,6 +91,20 @@ class Site:
     @property
     def parameters(self) -> Pointer:
         return self.out.parameters
+
+    @property
+    def row(self) -> Coordinate:
+        """Counted on through all the members of a stack."""
+        return self._coordinate(0)
+
+    @property
+    def column(self) -> Coordinate:
+        return self._coordinate(1)
+
+    def _coordinate(self, axis: int) -> Coordinate:
+        if not self.located:
+            raise TypeError("an epilogue that asks for its row or column must be `located`")
+        return self.coordinates[axis]
 
     def place(self) -> tuple[Value, Value, Value]:
         """Each lane's matrix in the stack, counted in C order, and its i and j."""
@@ -121,17 +135,24 @@ class Epilogue:
 
     c: Element
 
-    # One that never asks for its place says so, and the planner is then free to fold any stack.
+    # One that never asks for a row or column says so, and the planner is then free to fold any stack.
     located: ClassVar[bool] = True
     vectors: ClassVar[int] = 1  # registers of sums that it likes to have at once
 
     def apply(self, sums: Value, total: Element, site: Site) -> Value | None:
-        """The elements of C for these sums, which are `total`s. None stores nothing."""
+        """The elements of C for these sums, which are `total`s. None if `c` is NOTHING."""
         raise NotImplementedError
 
     def finish(self, total: Element, *vectors: tuple[Value, Site]) -> None:
         """Stores come last, since vectors may overlap and each must find the old C."""
-        for site, result in [(site, self.apply(sums, total, site)) for sums, site in vectors]:
+        results = [
+            self.apply(sums, total, replace(site, located=self.located)) for sums, site in vectors
+        ]
+        for result, (_, site) in zip(results, vectors, strict=True):
+            size = 0 if result is None else result.type.size
+            kinds_differ = result is not None and result.type.is_float != self.c.scalar.is_float
+            if size != site.count * self.c.size or kinds_differ:
+                raise TypeError(f"{type(self).__name__}.apply must return {self.c}: see `convert`")
             if result is not None:
                 store_lanes(self.c, site.c, site.offsets, result)
 

@@ -53,7 +53,7 @@ def bundle_function(
             if gathers:
                 return arithmetic.b_format.admit(b.gather(here, offsets), b)
             items = arithmetic.b_format.admit(b.load_first(here, job.n, lanes), b)
-            return padded(items, job.n * item.parts)
+            return padded(items, item, job.n)
 
         def squares(here: Pointer) -> Iterator[Value]:
             """The next `side` rows of B."""

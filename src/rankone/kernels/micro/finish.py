@@ -20,12 +20,12 @@ def finish_function(epilogue: Epilogue, total: Element) -> Function:
         return contiguous & (out.rows.column | out.columns.column <= 1)
 
     def store(out: Output, i: Int, j: Int, sums: Pointer, count: int) -> None:
-        row, column = (
+        place = [
             Coordinate(index.element(i, j), range(count), index.column != 0)
             for index in (out.rows, out.columns)
-        )
+        ]
         offsets = [lane * epilogue.c.size for lane in range(count)]
-        site = Site(out, out.c.element(i, j), offsets, row, column, [True] * count)
+        site = Site(out, out.c.element(i, j), offsets, place, [True] * count)
         epilogue.finish(total, (total.load(sums, count), site))
 
     def store_by_columns(turned: Output, sums: Matrix, m: Int, n: Int, side: int) -> None:

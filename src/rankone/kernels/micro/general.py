@@ -68,10 +68,8 @@ def general_function(
                 for start in loop(0, k, GROUP):
                     added = group(row, column, start, minimum(start + GROUP, k), along_k != 0)
                     sums.set(arithmetic.add(sums.get(), added))
-                at_row, at_column = (
-                    Coordinate(index.element(i, j), [0]) for index in (out.rows, out.columns)
-                )
-                site = Site(out, out.c.element(i, j), [0], at_row, at_column, [True])
+                place = [Coordinate(x.element(i, j), [0]) for x in (out.rows, out.columns)]
+                site = Site(out, out.c.element(i, j), [0], place, [True])
                 epilogue.finish(total, (total.pick(keep_lanes(sums.get()), [0]), site))
 
     return general

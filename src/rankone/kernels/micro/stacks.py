@@ -87,14 +87,14 @@ def stack_function(
         return Panel(start, shape.a.column, read)
 
     def site(out: Output, first: Int, cells: list[Cell], seen: set[Cell]) -> Site:
-        row, column = (
+        place = [
             Coordinate(index.data + first * strides.next, list(map(strides.offset, cells)))
             for index, strides in ((out.rows, shape.rows), (out.columns, shape.columns))
-        )
+        ]
         is_new = [cell not in seen and cell not in cells[:lane] for lane, cell in enumerate(cells)]
         seen.update(cells)
         c = out.c.data + first * shape.c.next
-        return Site(out, c, list(map(shape.c.offset, cells)), row, column, is_new)
+        return Site(out, c, list(map(shape.c.offset, cells)), place, is_new)
 
     def multiply(
         cover: Cover, first: Int, a_at: Pointer, b_at: Pointer, reader: _B, out: Output

@@ -160,7 +160,7 @@ def _multiply_tile(
             else b_stored.load_first(here, present, lanes)
         )
         items = as_items(vector, b_format, arithmetic.b_format)
-        return items if present is None else padded(items, present * arithmetic.item.parts)
+        return items if present is None else padded(items, arithmetic.item, present)
 
     def prefetch_c(start: Pointer, size: int) -> None:
         for r in range(tile.rows):

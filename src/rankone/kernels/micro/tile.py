@@ -7,8 +7,7 @@ from typing import Generic, TypeVar
 from rankone.codegen.machine import keep_lanes, opaque
 from rankone.codegen.memory import Cursor, Pointer, first_lanes
 from rankone.codegen.targets import Target
-from rankone.codegen.types import Type
-from rankone.codegen.values import Int, Operand, Value, Variable, constant, select
+from rankone.codegen.values import Int, Operand, Value, Variable, select
 from rankone.kernels.numbers.arithmetic import Arithmetic, Parts
 from rankone.kernels.numbers.elements import Element
 from rankone.kernels.numbers.formats import Format
@@ -130,13 +129,10 @@ def fewest_lanes(arithmetic: Arithmetic) -> int:
     return max(1, 16 // arithmetic.item.size) if arithmetic.item.scalar.is_float else 1
 
 
-def padded(vector: Value, present: Int) -> Value:
-    """Zero padding made NaN, which raises no flag whatever it meets. Zero times infinity would."""
+def padded(vector: Value, item: Element, present: Int) -> Value:
+    """With its first item in place of the padding. Zeros could raise a flag that no column does."""
     if not vector.type.is_float:
         return vector
-    bits = Type("int", vector.type.bits)
-    ones = select(
-        first_lanes(present, vector.type), constant(0, bits.vector(vector.type.lanes)), -1
-    )
+    first = item.pick(vector, [0] * (vector.type.lanes // item.parts))
     # LLVM 20 would otherwise multiply first and choose the lanes afterwards.
-    return keep_lanes((vector.view(bits) | ones).view(vector.type.scalar))
+    return keep_lanes(select(first_lanes(present * item.parts, vector.type), vector, first))

@@ -41,7 +41,7 @@ class Arithmetic:
 
     @property
     def a_format(self) -> Format:
-        """It may differ from B's in anything but its number of steps."""
+        """It may differ from B's but for its steps. After a swap, each holds the other operand."""
         return self.b_format
 
     @property
@@ -72,7 +72,8 @@ class Arithmetic:
 
     def start(self, lanes: int) -> Parts:
         """The chains before the first term."""
-        return [self.item.fill(0, lanes)] * self.chains
+        first = self.zero(lanes) if self.item == self.total else self.item.fill(0, lanes)
+        return [first] * self.chains
 
     def multiply_add(self, a: Parts, b: Value, sums: Parts) -> Parts:
         return [multiply_add(part, b, chain) for part, chain in zip(a, sums, strict=True)]

@@ -75,9 +75,6 @@ class Tropical(Arithmetic):
     def lanes(self, target: Target) -> int:
         return 2 if self.total == INT128 else super().lanes(target)
 
-    def start(self, lanes: int) -> Parts:
-        return [self.zero(lanes)]
-
     def multiply_add(self, a: Parts, b: Value, sums: Parts) -> Parts:
         if not self._adds_by_fma(current_target()):
             return [self.add(sums[0], a[0] + b)]

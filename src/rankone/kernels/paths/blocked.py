@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rankone.codegen.values import Int, Value, ceil_div, maximum, minimum, round_up, select
 from rankone.kernels.loops import five_loops
 from rankone.kernels.numbers.arithmetic import GROUP, RUN
-from rankone.kernels.plan.grid import MIB, workspace_share
+from rankone.kernels.plan.grid import MIB, STRIPS_A_BAND, workspace_share
 from rankone.kernels.plan.path import Path
 from rankone.kernels.plan.plan import Plan
 from rankone.kernels.plan.sweeps import configure_strips
@@ -14,7 +14,6 @@ from rankone.kernels.worker import Worker
 
 _MOST_PACKED_A = 4 * MIB  # some 2,000 rows, by when packing B for them takes under 1% of the time
 _MOST_AREA = 1 << 23  # elements of a shallow C under one block of B, so that Ctrl-C is seen soon
-_STRIPS_A_BAND = 8  # packed or finished at once: long enough to read A's columns by whole lines
 _MOST_STRIPS = 64  # in any band, for Ctrl-C again: each row of a new C may fault in a huge page
 
 
@@ -53,7 +52,7 @@ class Blocked(Path):
         runs = minimum(room_for_b(product) // 2 // (plan.nc * column), ceil_div(product.k, RUN))
         long_rows = ~plan.packs_a & (product.a.column == kernels.a_size) & (runs > 1)
         runs = select(long_rows, minimum(runs, GROUP // RUN), 1)
-        strips = select(plan.packs_a | ~plan.in_c, _STRIPS_A_BAND, _MOST_STRIPS)
+        strips = select(plan.packs_a | ~plan.in_c, STRIPS_A_BAND, _MOST_STRIPS)
         rows = round_up(plan.mc, plan.mr)
         plan.kc = runs * RUN * kernels.steps
         plan.band = minimum(rows, select(long_rows, 1, strips) * plan.mr)

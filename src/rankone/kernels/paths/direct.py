@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rankone.codegen.control import loop
 from rankone.codegen.values import Value, minimum, select
 from rankone.kernels.numbers.arithmetic import RUN
+from rankone.kernels.plan.grid import STRIPS_A_BAND
 from rankone.kernels.plan.path import Path, band_of_sums
 from rankone.kernels.plan.plan import Plan
 from rankone.kernels.plan.sweeps import (
@@ -16,8 +17,6 @@ from rankone.kernels.plan.sweeps import (
 )
 from rankone.kernels.product import Product
 from rankone.kernels.worker import Worker
-
-_STRIPS_A_BAND = 8  # finished at once, from a buffer that stays in cache
 
 
 class Direct(Path):
@@ -34,10 +33,10 @@ class Direct(Path):
         configure_strips(product, plan)
 
     def size_blocks(self, product: Product, plan: Plan) -> None:
-        band = select(plan.in_c, plan.mc, minimum(plan.mc, _STRIPS_A_BAND * plan.mr))
+        band = select(plan.in_c, plan.mc, minimum(plan.mc, STRIPS_A_BAND * plan.mr))
         plan.update(kc=RUN, nc=plan.nb, band=band)
-        panels = (plan.nb + plan.nr - 1) & -plan.nr
-        plan.packed_b = plan.reserve(plan.packs_b, product.k * panels * product.kernels.item_size)
+        columns = plan.nb + plan.nr - 1  # at most, with the padding
+        plan.packed_b = plan.reserve(plan.packs_b, product.k * columns * product.kernels.item_size)
 
     def add_groups(self, piece: Product, plan: Plan, worker: Worker) -> None:
         sweep = sweep_over_b(piece, plan, worker, 0, 0, piece.k, piece.n)

@@ -80,6 +80,6 @@ class Dots(Path):
 
 
 def _packed_row(product: Product) -> Int:
-    """The most bytes that one takes, in whole lines."""
+    """The most bytes that a packed row of A takes."""
     item_size = maximum(product.kernels.a_item_size, product.kernels.sum_size)
     return whole_lines((minimum(product.k, GROUP) + _ROW_PANEL) * item_size)

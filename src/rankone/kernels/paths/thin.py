@@ -27,7 +27,7 @@ _MOST_COLUMNS = 1024  # between two looks for Ctrl-C
 def _bundle(recipe: Recipe, variant: int) -> Blueprint | None:
     arithmetic, (kind, height) = recipe.arithmetic.lanewise, divmod(variant, MOST_BUNDLE_ROWS)
     lanes, narrow, crosswise = arithmetic.lanes(recipe.target), *divmod(kind, 2)
-    takes_steps = arithmetic != recipe.arithmetic  # which is faster but for the narrowest B
+    takes_steps = recipe.arithmetic.b_format.steps > 1  # which is faster but for the narrowest B
     if recipe.b_packed or recipe.total == BOOLEAN or (takes_steps and not narrow):
         return None
     shape = height + 1, _NARROW if narrow else lanes, bool(crosswise)

@@ -89,7 +89,8 @@ class Triangle(Blocked):
 
     def multiply(self, piece: Product, plan: Plan, worker: Worker) -> None:
         bare, n = unfinished(piece, plan, worker.memory + plan.sums), piece.n
-        on_diagonal = (piece.a.data == piece.b.data) & (piece.m == n)  # or as symmetric as that
+        # With broadcast rows other blocks can pass this test, and they are symmetric too.
+        on_diagonal = (piece.a.data == piece.b.data) & (piece.m == n)
 
         def staircase(sweep: Sweep, i: Int, j: Int, rows: Int) -> None:
             for first in loop(0, rows, plan.mr):

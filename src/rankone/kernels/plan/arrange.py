@@ -38,9 +38,11 @@ def arrange(product: Product, plan: Plan, batch_invariant: Value) -> None:
     with when(can_swap & ~along_k):
         with when(_awkwardness(product, flipped=True) < _awkwardness(product, flipped=False)):
             _transpose(product, plan)
-    with when(along_k & (product.m > product.n) & (product.a.column == product.kernels.a_size)):
-        with when(product.n == 1):
+    # If folding left many rows against one vector, dots are faster with those as B's columns.
+    with when(along_k & (product.n == 1) & (product.m > 1)):
+        with when(product.a.column == product.kernels.a_size):
             _transpose(product, plan)
+    # A single column is contiguous whatever its stride.
     with when((product.n == 1) & ~product.kernels.b_packed):
         product.b.column, product.c.column = product.kernels.b_size, product.kernels.c_size
 
@@ -86,7 +88,7 @@ def _remove_axis(product: Product, index: Int) -> None:
 
 
 def _merge_axes(product: Product) -> None:
-    """Join neighbouring batch axes that step as one, as the numbers of their rows always do."""
+    """Join neighbouring batch axes that step as one in A, B and C."""
     count = product.axes
     for from_end in loop(1, count):
         outer, inner = product.axis(count - from_end - 1), product.axis(count - from_end)

@@ -26,6 +26,7 @@ CYCLES_A_THREAD = 12_000
 _CYCLES_A_SHARED_LINE = 200  # to take it from a core that has written to it
 _CYCLES_A_CLAIM = 100_000  # of stacked products taken at once, so the shared counter stays cool
 _CYCLES_A_LONG_TASK = 30_000_000  # about 10 ms; longer ones are cut, so a slow core holds up less
+STRIPS_A_BAND = 8  # packed or finished at once: long enough to read A's columns by whole lines
 _TASKS_A_THREAD = 4  # enough for the threads to end at about the same time
 _LARGEST_SPLIT_C = 256 * 256  # a larger C has enough blocks for every thread without splitting k
 
@@ -49,8 +50,12 @@ def cut_into_tasks(product: Product, plan: Plan, most_rows: Int, most_columns: I
     most_rows = maximum(
         1, minimum(m, most_rows, room // (row * plan.nr + buffers * 2 * CACHE_LINE))
     )
-    most_columns = maximum(plan.nr, minimum(most_columns, room // (row * most_rows)))
-    least_grid = ceil_div(m, most_rows), ceil_div(n, most_columns)
+    widest = Variable(maximum(plan.nr, minimum(most_columns, room // (row * most_rows))))
+    # Within one run only a band of them waits, and it should stay in L2 until it is finished.
+    band = minimum(most_rows, STRIPS_A_BAND * plan.mr) * kernels.sum_size
+    with when(~plan.in_c & (k <= RUN)):
+        widest.set(minimum(widest, maximum(plan.nr, kernels.l2 // 2 // band)))
+    least_grid = ceil_div(m, most_rows), ceil_div(n, widest)
     _choose_grid(product, plan, batch * plan.k_blocks, *least_grid)
 
     length = select(product.axes > 0, product.last_axis.length, 1)

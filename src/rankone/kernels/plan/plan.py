@@ -27,7 +27,7 @@ class Shape(Struct):
 
 
 class Plan(Struct):
-    only_plan: Flag  # for `explain`: nothing is compiled, counted or computed
+    only_plan: Flag  # for `explain`: the product is planned, but not computed
     along_k: Flag  # the second summation order applies
     transposed: Flag
     cycles: Int

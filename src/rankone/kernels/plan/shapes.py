@@ -60,7 +60,8 @@ def has_own_kernel(
 ) -> Value:
     """Whether members of m rows, `step` apart, have a kernel or have just earned one.
 
-    If they have none, going without it has this cost, in cycles. `spare` room is left to others.
+    If they have none, going without it has this cost, in cycles. It earns nothing once the process
+    has room for only `spare` more kernels.
     """
     shape, table, out = plan.shape, shape_table.native, product.out
     words = [product.table.number, as_value(m), product.n, product.k]

@@ -30,14 +30,14 @@ _FEW_STEPS = 8  # so few lines of a scattered A stay in cache however they lie
 # Steps of B prefetched ahead, at about 6 cycles each: a packed B is in L2, another maybe in memory.
 _PACKED_LEAD, _UNPACKED_LEAD = 16, 32
 _FEW_STRIPS = 6  # with more, a copy of B or one thin strip costs little
-_ROWS_TO_ALIGN = 200  # or twice that, for a B within L1
+_ROWS_TO_ALIGN = 200  # that repay an aligned copy of B; twice as many if B fits in L1
 _STRIPS_LEAD = 3  # of a column-major A, where the next strip is mostly in the same lines
 _SHALLOW_LEAD = 1024  # bytes of C; a shallow tile is over before its own lines could come
 
 
 def is_aliased(matrix: Matrix) -> Value:
     """Whether its rows are about whole pages apart, and so compete for the same cache sets."""
-    return (matrix.row + CACHE_LINE // 2) & _PAGE - CACHE_LINE == 0
+    return (matrix.row + CACHE_LINE // 2) & (_PAGE - 1) < CACHE_LINE
 
 
 def is_compact_b(product: Product) -> Value:
