@@ -135,7 +135,7 @@ class Epilogue:
 
     c: Element
 
-    # One that never asks for a row or column says so, and the planner is then free to fold any stack.
+    # One that asks for no row or column says so, and the planner may then fold any stack.
     located: ClassVar[bool] = True
     vectors: ClassVar[int] = 1  # registers of sums that it likes to have at once
 
