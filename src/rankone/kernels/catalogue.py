@@ -1,6 +1,7 @@
 """The table of kernels that is made from each recipe, and the compiling of its parts."""
 
 import ctypes
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -78,7 +79,7 @@ def _new_table(recipe: Recipe) -> Any:
     if steps > 1 and not arithmetic.ignores_zeros:
         raise TypeError(f"{arithmetic} doesn't ignore zeros, with which a last item is padded")
     converting = replace(recipe, arithmetics=(arithmetic.lanewise,), b_stored=Format(recipe.b))
-    narrower, dots = recipe.arithmetics[1:], dots_tile(arithmetic.lanewise, target)
+    narrower, dots = recipe.arithmetics[1:], dots_tile(arithmetic.lanewise, target, True)
     speed = 2 * tile.lanes * steps // arithmetic.instructions  # most cores have two FMA units
     table = immortal(Kernels.layout)
     table.__init__(
@@ -92,7 +93,7 @@ def _new_table(recipe: Recipe) -> Any:
         lanes=tile.lanes,
         heights=ctypes.addressof(heights),
         dot_rows=dots.rows,
-        dot_columns=dots.vectors,
+        dot_columns=math.lcm(dots.vectors, dots_tile(arithmetic.lanewise, target, False).vectors),
         steps=steps,
         log_speed=max(speed, 1).bit_length() - 1,
         a_size=recipe.a.size,

@@ -10,35 +10,22 @@ from rankone.codegen.machine import keep_lanes, store_first
 from rankone.codegen.memory import NULL, Pointer, can_mask, stack
 from rankone.codegen.values import Int, Value, Variable, minimum
 from rankone.kernels.matrix import LARGEST_TRANSPOSE, Batch, transposed_rows
-from rankone.kernels.micro.tile import (
-    ENOUGH_CHAINS,
-    Panel,
-    Sums,
-    Tile,
-    multiply_run,
-    padded,
-    spread_one,
-)
+from rankone.kernels.micro.tile import Panel, Sums, Tile, multiply_run, padded, spread_one
 from rankone.kernels.numbers.arithmetic import Arithmetic, Parts
 from rankone.kernels.numbers.elements import Element
 
 MOST_BUNDLE_ROWS = 6
-_MOST_STREAMS = 8  # of columns that are read side by side, unless one vector has more
-_MOST_TILES = 6  # each takes two address registers
 
 
 def bundle_function(
-    arithmetic: Arithmetic, a: Element, b: Element, rows: int, lanes: int, crosswise: bool
+    arithmetic: Arithmetic, a: Element, b: Element, tile: Tile, together: int, crosswise: bool
 ) -> Function:
-    """Code for a Batch of `rows` rows, at most `lanes` columns and at most a run of k.
+    """Code for a Batch of products that each fit the tile and a run of k, `together` at a time.
 
     It adds to the sums if it is told to. Products that share their sums are added in order.
     """
-    item, total = arithmetic.item, arithmetic.total
+    item, total, rows, lanes = arithmetic.item, arithmetic.total, tile.rows, tile.lanes
     side = min(lanes, LARGEST_TRANSPOSE)
-    # Transposing reads a stream for each lane, and the hardware's prefetcher follows only so many.
-    most = max(1, _MOST_STREAMS // lanes) if crosswise else _MOST_TILES
-    together = min(-(-ENOUGH_CHAINS // (rows * arithmetic.chains)), most)
 
     def multiply(job: Batch, tiles: list[tuple[Sums, Pointer, Pointer]]) -> None:
         gathers = crosswise or not can_mask(b.scalar)
@@ -83,15 +70,15 @@ def bundle_function(
             # Past the last tile we repeat it, and drop the repeats' sums.
             numbers = [minimum(first + ahead, job.count - 1) for ahead in range(together)]
             starts = [(job.a.data + x * job.a_next, job.b.data + x * job.b_next) for x in numbers]
-            tiles = [(Sums(arithmetic, Tile(rows, 1, lanes)), *each) for each in starts]
+            tiles = [(Sums(arithmetic, tile), *each) for each in starts]
             multiply(job, tiles)
             for index, (sums, _, _) in enumerate(tiles):
                 for r in range(rows):
                     (totals + (index * rows + r) * size).store(sums.total((r, 0)))
-            for tile in loop(minimum(together, job.count - first)):
+            for done in loop(minimum(together, job.count - first)):
                 for i in loop(rows):
-                    place = job.sums.element(i, 0) + (first + tile) * job.sums_next
-                    run = Variable(total.load(totals + (tile * rows + i) * size, lanes))
+                    place = job.sums.element(i, 0) + (first + done) * job.sums_next
+                    run = Variable(total.load(totals + (done * rows + i) * size, lanes))
                     with when(adds):
                         old = total.load_first(place, job.n, lanes)
                         run.set(arithmetic.add(old, run.get()))

@@ -52,7 +52,9 @@ def covers(arithmetic: Arithmetic, shape: Geometry, a_size: int) -> dict[int, Co
         return one
     # Rows that would leave most lanes idle are worth the shuffles that put several in a vector,
     # as long as A's are near enough for a few loads to bring them all.
-    short = 2 * n < lanes and n * arithmetic.item.size <= 16 * arithmetic.instructions
+    short = 2 * n < lanes and (
+        n * arithmetic.item.size <= 16 * arithmetic.instructions or m * n == 3
+    )
     near = k <= _LONG_CHAIN and abs(shape.a.next) <= m * k * a_size
     if short and near and members * m * n // lanes * k <= MOST_UNROLLED:
         cells = sorted(product(range(members), range(m), range(n)), key=shape.c.offset)

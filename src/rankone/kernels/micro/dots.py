@@ -28,30 +28,32 @@ def dot_lanes(arithmetic: Arithmetic) -> int:
     return min(lanes, SHORTEST_DOT - 1)  # even for bytes, every dot has one whole step
 
 
-def dots_tile(arithmetic: Arithmetic, target: Target) -> Tile:
-    """The most rows of A and columns of B whose dots fit in the registers together."""
-    lanes = dot_lanes(arithmetic)
-    each = -(-lanes * arithmetic.item.size * arithmetic.chains // target.vector_bytes)
-    # A row takes as many registers as a dot. x86 multiplies B from memory, and Arm must load it.
+def dots_tile(arithmetic: Arithmetic, target: Target, several_rows: bool) -> Tile:
+    """Rows of A by columns of B, and how many of their chains are summed in one pass along k."""
+    lanes, chains = dot_lanes(arithmetic), arithmetic.chains
+    if several_rows:  # a register's worth of chains at a time, so that more dots fit
+        rows = (target.registers - arithmetic.spare_registers(target)) // (
+            (_MOST_COLUMNS + 1) * chains
+        )
+        return Tile(
+            max(1, min(_MOST_COLUMNS, rows)), _MOST_COLUMNS, min(lanes, arithmetic.lanes(target))
+        )
+    each = -(-lanes * arithmetic.item.size * chains // target.vector_bytes)
+    # The row takes as many registers as a dot. x86 multiplies B from memory, and Arm must load it.
     room = (target.registers - (0 if target.is_x86 else 1)) // each
-    columns = max(1, min(_MOST_COLUMNS, room - 1))
-    return Tile(max(1, min(3, room // (columns + 1))), columns, lanes)
+    return Tile(1, max(1, min(_MOST_COLUMNS, room - 1)), lanes)
 
 
-def dots_function(arithmetic: Arithmetic, a_format: Format, b: Element, rows: int) -> Function:
-    """Code for a Batch with k within a group, and m a multiple of `rows`.
+def dots_function(arithmetic: Arithmetic, a_format: Format, b: Element, tile: Tile) -> Function:
+    """Code for a Batch with k within a group, and m a multiple of the tile's rows.
 
     The rows of A and of the sums are contiguous.
     """
-    lanes, total = dot_lanes(arithmetic), arithmetic.total
+    rows, lanes, period, total = tile.rows, tile.lanes, dot_lanes(arithmetic), arithmetic.total
 
-    def multiply(dots: Batch, i: Int, j: Int, columns: int) -> None:
-        sums, left = Sums(arithmetic, Tile(rows, columns, lanes)), Variable(dots.k)
-
-        if columns > 1 and rows == 1:
-            span = select(dots.b.column.to(U64) <= _SHORT_COLUMN, columns * dots.b.column, 0)
-            for line in loop(_LEAD, _LEAD + span, CACHE_LINE):
-                (dots.b.element(0, j) + line).prefetch()
+    def one_pass(dots: Batch, i: Int, j: Int, columns: int, first: int) -> list[Value]:
+        """The chains from `first` on, of each dot."""
+        sums, left = Sums(arithmetic, Tile(rows, columns, lanes)), Variable(dots.k - first)
 
         def panels(
             a_at: Pointer, b_at: Pointer, present: Int | None
@@ -68,18 +70,19 @@ def dots_function(arithmetic: Arithmetic, a_format: Format, b: Element, rows: in
             def read_b(at: Pointer, v: int) -> Value:
                 return arithmetic.b_format.admit(load(b, at + v * dots.b.column), b)
 
-            a_step, b_step = lanes * a_format.item.size, lanes * b.size
+            a_step, b_step = period * a_format.item.size, period * b.size
             return Panel(a_at, a_step, read_a), Panel(b_at, b_step, read_b)
 
         def whole_vectors() -> Iterator[None]:
             with repeat(lambda: left >= lanes):
                 yield
-                left.set(left - lanes)
+                left.set(left - period)
                 finals: list[Any] = [arithmetic.is_final(sums[place]) for place in sums.places]
                 if finals[0] is not None:
                     left.set(select(reduce(Value.__and__, finals), 0, left))
 
-        a_panel, b_panel = panels(dots.a.element(i, 0), dots.b.element(0, j), None)
+        a_start = dots.a.element(i, 0) + first * a_format.item.size
+        a_panel, b_panel = panels(a_start, dots.b.element(first, j), None)
         multiply_run(sums, a_panel, b_panel, whole_vectors())
         with when(left > 0):
             before = [chain.get() for chain in sums.registers]
@@ -87,9 +90,23 @@ def dots_function(arithmetic: Arithmetic, a_format: Format, b: Element, rows: in
             if not arithmetic.ignores_zeros:
                 for chain, old in zip(sums.registers, before, strict=True):
                     chain.set(select(first_lanes(left, old.type), chain, old))
+        return [arithmetic.settle(sums[place]) for place in sums.places]
+
+    def multiply(dots: Batch, i: Int, j: Int, columns: int) -> None:
+        def passes(first: int, apart: int) -> list[Value]:
+            """The sum of the passes that start so far apart, added by halves as chains are."""
+            if apart == period:
+                return one_pass(dots, i, j, columns, first)
+            halves = passes(first, 2 * apart), passes(first + apart, 2 * apart)
+            return list(map(arithmetic.add, *halves))
+
+        if columns > 1 and rows == 1:
+            span = select(dots.b.column.to(U64) <= _SHORT_COLUMN, columns * dots.b.column, 0)
+            for line in loop(_LEAD, _LEAD + span, CACHE_LINE):
+                (dots.b.element(0, j) + line).prefetch()
+        chains, offsets = passes(0, lanes), [v * total.size for v in range(columns)]
         for r in range(rows):
-            totals = _fold(arithmetic, [arithmetic.settle(sums[r, v]) for v in range(columns)])
-            offsets = [v * total.size for v in range(columns)]
+            totals = _fold(arithmetic, chains[r * columns : (r + 1) * columns])
             store_lanes(total, dots.sums.element(i + r, j), offsets, totals)
 
     @function
@@ -98,7 +115,7 @@ def dots_function(arithmetic: Arithmetic, a_format: Format, b: Element, rows: in
         for _ in loop(job.count):
             for i in loop(0, job.m, rows):
                 j = Variable(0)
-                for columns in dict.fromkeys([dots_tile(arithmetic, current_target()).vectors, 1]):
+                for columns in dict.fromkeys([tile.vectors, 1]):
                     for first in loop(j, job.n - (columns - 1), columns):
                         multiply(job, i, first, columns)
                         j.set(first + columns)

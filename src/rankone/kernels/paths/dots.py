@@ -20,8 +20,8 @@ _BAND_BYTES = 8192  # of rows of A, which stay in L1 while B goes by
 
 def _dots(recipe: Recipe, several: int) -> Blueprint:
     arithmetic = recipe.arithmetic.lanewise
-    rows = dots_tile(arithmetic, recipe.target).rows if several else 1
-    return dots_function, arithmetic, recipe.dots_format, recipe.b, rows
+    tile = dots_tile(arithmetic, recipe.target, several_rows=bool(several))
+    return dots_function, arithmetic, recipe.dots_format, recipe.b, tile
 
 
 DOTS = Part(_dots, 2)  # one row of A at a time, or several
@@ -42,7 +42,9 @@ class Dots(Path):
         kernels, m = product.kernels, product.m
         in_place = kernels.dots_in_place & (product.a.column == kernels.a_size)
         plan.update(mr=kernels.dot_rows, nr=kernels.dot_columns, packs_a=~in_place, packs_b=False)
-        plan.needs |= DOTS.bit() | DOTS.bit(m >= plan.mr, 1) | PACK_ROW.bit(~in_place)
+        plan.needs |= (
+            DOTS.bit() | DOTS.bit((m >= plan.mr) & (plan.mr > 1), 1) | PACK_ROW.bit(~in_place)
+        )
 
     def size_blocks(self, product: Product, plan: Plan) -> None:
         kernels, depth = product.kernels, minimum(product.k, GROUP)
@@ -73,7 +75,7 @@ class Dots(Path):
                     arguments = band.a.corner(i, 0), 1, band.k, packed + i * row
                     call_through(PACK_ROW.code(kernels), *arguments)
                 band.a.update(data=packed, row=row)
-            together = select(band.m < plan.mr, 0, band.m - band.m % plan.mr)
+            together = select((band.m < plan.mr) | (plan.mr == 1), 0, band.m - band.m % plan.mr)
             with when(together > 0):
                 call_through(DOTS.code(kernels, 1), band.block(0, 0, together, band.n).as_batch())
             call_through(DOTS.code(kernels), band.block(together, 0, band.m, band.n).as_batch())

@@ -49,12 +49,7 @@ class Streamed(Path):
         plan.packed_a = plan.reserve(plan.packs_a, rows * RUN * kernels.a_item_size)
 
     def multiply(self, piece: Product, plan: Plan, worker: Worker) -> None:
-        kernels, row = piece.kernels, abs(piece.b.row)
-        aliased = is_aliased(piece.b)  # then fewer rows can be on their way at once
-        wide_slice = select(aliased, minimum(piece.m * _SLICE, _WIDE_SLICE // 2), _WIDE_SLICE)
-        length = select(kernels.wide, wide_slice, select(row < _SHORT_ROW, _SHORT_SLICE, _SLICE))
-        from_memory = row * piece.k > kernels.l3
-        lead = select(kernels.wide & (from_memory | ~aliased), kernels.nr * kernels.b_size, 0)
+        length, lead = _pace(piece)
 
         def by_slices(run: Sweep, i: Int, j: Int, rows: Int) -> None:
             for part, start in slices_of(run, length):
@@ -63,3 +58,16 @@ class Streamed(Path):
                 multiply_strips(piece, plan, part, rows)
 
         five_loops(piece, plan, worker, band=by_slices)
+
+
+def _pace(piece: Product) -> tuple[Int, Int]:
+    """The rows in a slice, and how many bytes ahead each is prefetched."""
+    kernels, row, aliased = piece.kernels, abs(piece.b.row), is_aliased(piece.b)
+    # Aliased rows evict each other from L1. A prefetch then pays only if B comes from memory, and
+    # a slice should be no longer than it takes to repay moving the chains.
+    from_memory = row * piece.k > kernels.l3 // 2
+    short = aliased & (from_memory | (piece.m <= 2))
+    wide = select(short, minimum(_SLICE + piece.m * 3 // 2, _SHORT_SLICE), _WIDE_SLICE)
+    length = select(kernels.wide, wide, select(row < _SHORT_ROW, _SHORT_SLICE, _SLICE))
+    tiles = select(aliased, select(from_memory, 2, 0), 1)
+    return length, select(kernels.wide, tiles * kernels.nr * kernels.b_size, 0)

@@ -11,7 +11,7 @@ from rankone.codegen.types import I64
 from rankone.codegen.values import Int, Value, minimum, select
 from rankone.kernels.matrix import LARGEST_TRANSPOSE
 from rankone.kernels.micro.bundles import MOST_BUNDLE_ROWS, bundle_function
-from rankone.kernels.micro.tile import ENOUGH_CHAINS
+from rankone.kernels.micro.tile import ENOUGH_CHAINS, Tile
 from rankone.kernels.numbers.arithmetic import GROUP, RUN
 from rankone.kernels.numbers.elements import BOOLEAN
 from rankone.kernels.plan.path import Path, bands
@@ -21,20 +21,28 @@ from rankone.kernels.recipe import Blueprint, Part, Recipe
 from rankone.kernels.worker import Worker
 
 _NARROW = 4  # columns, which have kernels of their own with as few lanes
+_MOST_TILES = 4  # at once; each takes two address registers
+_MOST_STREAMS = 8  # columns read side by side from memory, unless one vector has more
+# The kernels come in each height for four kinds of B: wide or narrow, by rows or crosswise. One more
+# is for a single row against a crosswise B that is in cache, which can take twice the streams.
+_CACHED_ROW = 4 * MOST_BUNDLE_ROWS
 _MOST_COLUMNS = 1024  # between two looks for Ctrl-C
 
 
 def _bundle(recipe: Recipe, variant: int) -> Blueprint | None:
     arithmetic, (kind, height) = recipe.arithmetic.lanewise, divmod(variant, MOST_BUNDLE_ROWS)
-    lanes, narrow, crosswise = arithmetic.lanes(recipe.target), *divmod(kind, 2)
+    narrow, crosswise = kind in (2, 3), kind not in (0, 2)
     takes_steps = recipe.arithmetic.b_format.steps > 1  # which is faster but for the narrowest B
     if recipe.b_packed or recipe.total == BOOLEAN or (takes_steps and not narrow):
         return None
-    shape = height + 1, _NARROW if narrow else lanes, bool(crosswise)
-    return bundle_function, arithmetic, recipe.a, recipe.b, *shape
+    tile = Tile(height + 1, 1, _NARROW if narrow else arithmetic.lanes(recipe.target))
+    most = max(1, _MOST_STREAMS // tile.lanes) if crosswise else _MOST_TILES
+    together = min(-(-ENOUGH_CHAINS // (tile.rows * arithmetic.chains)), most)
+    together = max(together, 2) if variant == _CACHED_ROW else together
+    return bundle_function, arithmetic, recipe.a, recipe.b, tile, together, crosswise
 
 
-BUNDLE = Part(_bundle, 4 * MOST_BUNDLE_ROWS)
+BUNDLE = Part(_bundle, _CACHED_ROW + 1)
 
 
 def _is_narrow(product: Product) -> Value:
@@ -43,7 +51,9 @@ def _is_narrow(product: Product) -> Value:
 
 def _variant(product: Product, plan: Plan) -> Int:
     narrow, crosswise = plan.nr == _NARROW, product.b.column != product.kernels.b_size
-    return (2 * narrow.to(I64) + crosswise.to(I64)) * MOST_BUNDLE_ROWS + product.m - 1
+    cached = product.n * product.k * product.kernels.b_size <= product.kernels.l3 // 2
+    variant = (2 * narrow.to(I64) + crosswise.to(I64)) * MOST_BUNDLE_ROWS + product.m - 1
+    return select((variant == MOST_BUNDLE_ROWS) & cached, _CACHED_ROW, variant)
 
 
 class Thin(Path):
@@ -63,14 +73,15 @@ class Thin(Path):
     def configure(self, product: Product, plan: Plan) -> None:
         nr = select(_is_narrow(product), _NARROW, product.kernels.lanes)
         plan.update(mr=product.m, nr=nr, packs_a=False, packs_b=False)
-        plan.needs |= BUNDLE.bit(True, _variant(product, plan))
+        plan.variant = _variant(product, plan)
+        plan.needs |= BUNDLE.bit(True, plan.variant)
 
     def size_blocks(self, product: Product, plan: Plan) -> None:
         plan.update(kc=GROUP, nc=minimum(plan.nb, _MOST_COLUMNS), band=plan.mc)
 
     def multiply(self, piece: Product, plan: Plan, worker: Worker) -> None:
         k, lanes, a, b = piece.k, plan.nr, piece.a, piece.b
-        code = BUNDLE.code(piece.kernels, _variant(piece, plan))
+        code = BUNDLE.code(piece.kernels, plan.variant)
         together = select(k >= 2 * RUN, k // RUN, 0)
         for band in bands(piece, plan, worker):
             for j in loop(0, select(together > 0, band.n, 0), lanes):

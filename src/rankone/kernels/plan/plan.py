@@ -39,6 +39,7 @@ class Plan(Struct):
     packs_b: Flag
     mr: Int  # the tile, and so the steps in which C is cut
     nr: Int
+    variant: Int  # of the path's own part, if it has to remember one
     shape: Shape  # these four are for a kernel of the product's very shape
     shape_slot: Int
     wants_kernel: Flag

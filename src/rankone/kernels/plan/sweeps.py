@@ -80,11 +80,12 @@ def choose_packing(product: Product, plan: Plan) -> None:
 def configure_strips(product: Product, plan: Plan) -> None:
     """`Path.configure` for a path that runs strips."""
     kernels, m, n, mr = product.kernels, product.m, product.n, Variable(product.kernels.mr)
-    with when(~plan.packs_a & (product.k <= _SHALLOW) & (n >= 8 * kernels.nr)):
+    in_l1 = (product.k <= 2 * _SHALLOW) & (3 * product.k * n * kernels.item_size <= 2 * kernels.l1)
+    with when(~plan.packs_a & ((product.k <= _SHALLOW) | in_l1) & (n >= 8 * kernels.nr)):
         mr.set(maximum(1, kernels.mr // 2))
     with when(~plan.packs_a & (n <= kernels.nr + kernels.lanes)):  # one tile spans C
         mr.set(kernels.heights[kernels.whole_vectors(n) >> (bit_length(kernels.lanes) - 1)])
-    with when(~plan.packs_a & (m > mr) & (m < _FEW_STRIPS * mr)):
+    with when(kernels.wide & ~plan.packs_a & (m > mr) & (m < _FEW_STRIPS * mr)):
         mr.set(ceil_div(m, ceil_div(m, mr)))  # as many strips, but none too thin for the FMA units
     plan.update(mr=mr, nr=kernels.nr)
     left_over = m % mr
