@@ -42,7 +42,11 @@ def matmul(a: Any, b: Any) -> da.Array:
     m, n = ["m"][: a.ndim - 1], ["n"][: b.ndim - 1]
     batch = [f"batch{axis}" for axis in range(len(shape) - len(m + n))]
     labels = [*batch, *m, "k"][-a.ndim :], [*batch, "k", *n][-b.ndim :]
-    chunks, operands = da.unify_chunks(_operand(a), labels[0], _operand(b), labels[1], warn=False)
+    a, b = _without_empty_chunks(a), _without_empty_chunks(b)
+    chunks, operands = da.unify_chunks(a, labels[0], b, labels[1], warn=False)
+    if [x.chunks for x in operands] != [a.chunks, b.chunks]:  # joining chunks could drop a mask
+        a, b = (x.map_blocks(_plain_chunk, meta=np.empty((0,) * x.ndim, x.dtype)) for x in (a, b))
+        _, operands = da.unify_chunks(a, labels[0], b, labels[1], warn=False)
     sums = _running_sums(operands, labels, batch + m + n, chunks, total)
     sums = da.reduction(
         sums, _add, _add, axis=0, keepdims=True, dtype=total, split_every=2, concatenate=False
@@ -50,12 +54,11 @@ def matmul(a: Any, b: Any) -> da.Array:
     return sums[0].astype(dtype)
 
 
-def _operand(array: da.Array) -> da.Array:
-    """The array in plain chunks, with just one along each axis of length 0 or 1.
+def _without_empty_chunks(array: da.Array) -> da.Array:
+    """The array with just one chunk along each axis of length 0 or 1.
 
     `unify_chunks` assumes that such an axis has one chunk, but a filter leaves empty ones too.
     """
-    array = array.map_blocks(_plain_chunk, meta=np.empty((0,) * array.ndim, array.dtype))
     for axis, sizes in enumerate(array.chunks):
         if sum(sizes) <= 1 < len(sizes):
             kept = sizes.index(sum(sizes))
@@ -145,7 +148,9 @@ def _signal(*_: object) -> None:
 def _product(total: DType, a: Array, b: Array, *_: object) -> Array:
     # Dask may change a chunk's layout as it sends it, and that must not change the order.
     with rankone.batch_invariant():
-        return np.asarray(rankone.matmul(a, b, dtype=total), total)[np.newaxis]
+        return np.asarray(rankone.matmul(_plain_chunk(a), _plain_chunk(b), dtype=total), total)[
+            np.newaxis
+        ]
 
 
 def _add(parts: Array | list[Array], **_: object) -> Array:

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import rankone
+from rankone.api import foreign
 
 A = np.arange(9.0).reshape(3, 3)
 PRODUCTS = [
@@ -149,3 +150,26 @@ rankone.einsum("i,i,i", [1], [1], [1])
 print({"torch", "pandas", "xarray", "dask"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"set()"] * 2
+
+
+def test_the_native_shortcut_takes_only_plain_tensors(torch, monkeypatch):
+    t = torch.arange(60.0).reshape(3, 4, 5)
+    rankone.matmul(t[0], t[0].T)
+    negated = torch.complex(t[0], t[0]).conj().imag
+    assert torch.equal(rankone.matmul(negated, t[0].T), -(t[0] @ t[0].T))
+    assert rankone.matmul(t[0, 0], t[0, 0]).shape == ()
+    for odd, error in [(t.clone().requires_grad_(), ValueError), (t.to_sparse(), TypeError)]:
+        with pytest.raises(error):
+            rankone.matmul(odd, t.mT)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="tangent"):
+        rankone.matmul(torch.autograd.forward_ad.make_dual(t, t), t.mT)
+    with pytest.raises(ValueError, match="mismatch"):
+        rankone.matmul(t, t)
+
+    if hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        monkeypatch.setattr(foreign, "from_tensor", None)  # Python's way would now fail
+    for dtype in (torch.float64, torch.float32, torch.int32, torch.uint8):
+        a, b = t.to(dtype)[1:, ::2, 1:], t.to(dtype)[0, :, 2]
+        references = sys.getrefcount(a)
+        assert torch.equal(rankone.matmul(a, b), a @ b)
+        assert sys.getrefcount(a) == references

@@ -144,3 +144,24 @@ def test_errors_name_their_cause():
         packed @ np.ones(2)
     with pytest.raises(TypeError, match="right operand"):
         np.ones(2) + packed
+
+
+def test_contractions_use_the_panels_or_unpack_once(rng):
+    x, w = rng.standard_normal((3, 5, 40)), rng.standard_normal((40, 40))
+    packed = rankone.pack(w)
+    size = packed.nbytes
+    for result in (
+        rankone.dot(x, packed),
+        rankone.tensordot(x, packed, 1),
+        rankone.tensordot(x, packed, ([2], [0])),
+        rankone.einsum("bik,kj", x, packed),
+        rankone.einsum("...k,kj->...j", x, packed),
+    ):
+        np.testing.assert_array_equal(result, rankone.matmul(x, w), strict=True)
+    assert packed.nbytes == size
+    for subscripts in ("bik,jk->bij", "bik,kj->jbi", "bik,kk->bi", "bik,kj->bikj"):
+        expected = rankone.einsum(subscripts, x, w)
+        np.testing.assert_array_equal(rankone.einsum(subscripts, x, packed), expected, strict=True)
+    assert packed.nbytes == size + w.nbytes
+    with pytest.raises(ValueError, match="read-only"):
+        rankone.einsum("ii->i", packed)[0] = 1

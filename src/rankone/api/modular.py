@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from rankone.api.dtypes import required_element
 from rankone.api.operands import Array, DType, as_array, product_shape, rules_for
+from rankone.api.passes import copied
 from rankone.api.product import Operation, multiply
 from rankone.kernels.epilogues.residues import Centre, method_for
 from rankone.kernels.numbers.arithmetic import Arithmetic
-from rankone.kernels.numbers.elements import INT64
+from rankone.kernels.numbers.elements import INT64, UINT8
 from rankone.kernels.numbers.modular import LONGEST_K
 from rankone.kernels.recipe import Recipe
 from rankone.runtime import routes
@@ -86,6 +87,8 @@ def _integers(who: str, operand: ArrayLike, modulus: int) -> Array:
 
 def _residues(centring: Operation, x: Array, modulus: Array) -> Any:
     """Congruent numbers centred on zero: the product of each element and 1, with an epilogue."""
+    if centring.recipe.epilogue.c is UINT8:  # modulo 2, only the last bit is read
+        return x if x.dtype == np.uint8 else copied(x, np.uint8)
     if x.flags.fnc:
         return _residues(centring, x.T, modulus).T
     return multiply(centring, x[..., None], _ONE, None, modulus)

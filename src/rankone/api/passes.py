@@ -39,6 +39,8 @@ def assign(target: Array, values: Any, casting: Any = "unsafe") -> Array:
 
 
 def copied(array: Array, dtype: DTypeLike | None = None, order: Any = "K") -> Array:
+    if array.size <= PIECE:
+        return array.astype(array.dtype if dtype is None else dtype, order)
     return assign(np.empty_like(array, dtype, order), array)
 
 

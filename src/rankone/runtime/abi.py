@@ -19,12 +19,13 @@ from rankone.codegen.structs import Int32, Struct
 from rankone.codegen.types import ADDRESS, I8, I32, I64, U32, Type
 from rankone.codegen.values import Int, Operand, Value, Variable, constant
 
+FREE_THREADED = "free-threading" in sys.version
 SWAPPED = ord(">")
 C_OR_F_CONTIGUOUS, WRITEABLE = 0x3, 0x400
 _FASTCALL_WITH_KEYWORDS = 0x82
 
 
-if "free-threading" in sys.version:
+if FREE_THREADED:
 
     class Object(Struct):
         owner: Int
@@ -42,6 +43,12 @@ else:
 class Tuple(Struct):
     head: Object
     length: Int
+
+
+class List(Struct):
+    head: Object
+    length: Int
+    items: Annotated[Pointer, ADDRESS]
 
 
 class Descriptor(Struct):
@@ -143,6 +150,8 @@ def _check_layouts() -> None:
     )
     ufunc, pair = Ufunc.layout.from_address(id(np.matmul)), (sample, np.matmul)
 
+    listed = list(pair)
+
     def words(address: int) -> tuple[int, ...]:
         return tuple((ctypes.c_int64 * 2).from_address(address))
 
@@ -155,6 +164,8 @@ def _check_layouts() -> None:
         and (dtype.number, dtype.item_size, dtype.kind) == (sample.dtype.num, 4, ord("f"))
         and Tuple.layout.from_address(id(pair)).length == 2
         and words(id(pair) + tuple.__basicsize__) == tuple(map(id, pair))
+        and List.layout.from_address(id(listed)).length == 2
+        and words(List.layout.from_address(id(listed)).items) == tuple(map(id, pair))
         and (ufunc.inputs, ufunc.outputs, ufunc.loop_count) == (2, 1, np.matmul.ntypes)
         and (ufunc.has_core, ufunc.core_names) == (1, 3)
         and ctypes.string_at(ufunc.signature).decode() == np.matmul.signature
@@ -234,7 +245,6 @@ error_matches, set_error, clear_error = (
 is_exiting = CFunction(
     "Py_IsFinalizing" if sys.version_info >= (3, 13) else "_Py_IsFinalizing", I32
 )
-list_length, list_item = CFunction("PyList_Size", I64), CFunction("PyList_GetItem", ADDRESS)
 attribute = CFunction("PyObject_GetAttr", ADDRESS)
 call_method = CFunction("PyObject_VectorcallMethod", ADDRESS)
 holds_gil = CFunction("PyGILState_Check", I32)

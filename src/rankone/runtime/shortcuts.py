@@ -55,7 +55,10 @@ def meet_torch(torch: Any) -> None:
 def try_shortcut(matmul: Pointer, a: Pointer, b: Pointer) -> Value:
     """The product, NULL on an error, or a borrowed NotImplemented. `matmul` is its native code."""
     kind, answer = abi.Object(a).type, stack(ADDRESS.size).of(ADDRESS)
-    known = (kind == _list()) | (kind == atomics.read(_torch.native.field("tensor")))
+    # Without a GIL, another thread could change a list while it is read.
+    known = (kind == _list()) & (not abi.FREE_THREADED) | (
+        kind == atomics.read(_torch.native.field("tensor"))
+    )
     answer.store(abi.not_implemented())
     with when(known & (kind == abi.Object(b).type)):
         with when(_take_shortcut(matmul, a, b, answer) == FAILED):
@@ -109,8 +112,8 @@ def _holds_only_numbers(thing: Pointer, depth: Int) -> Flag:
     """Anything else in a list might have a mask."""
     with when((abi.Object(thing).type != _list()) | (depth > MOST_AXES)):
         leave(False)
-    for index in loop(abi.list_length(thing)):
-        item = Pointer(abi.list_item(thing, index))
+    for index in loop(abi.List(thing).length):
+        item = Pointer(abi.List(thing).items[index])
         with when(~reduce(operator.or_, (abi.Object(item).type == kind() for kind in _NUMBERS))):
             with when(~_holds_only_numbers(item, depth + 1)):
                 leave(False)

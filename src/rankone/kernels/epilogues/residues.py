@@ -100,8 +100,6 @@ class Centre(Epilogue):
 
     def apply(self, sums: Value, total: Element, site: Site) -> Value:
         modulus, residues = site.parameters.of(I64)[0], Variable(sums)
-        if self.c == UINT8:  # modulo 2, only the last bit is read
-            return convert(sums, total, self.c)
         # Read as unsigned, a negative number is too large, so one test checks both ends.
         with when(any_lane(sums.to(U64) >= modulus.to(U64))):
             rest = sums % modulus if self.signed else (sums.to(U64) % modulus.to(U64)).to(I64)

@@ -23,7 +23,7 @@ from rankone.kernels.worker import Worker
 _NARROW = 4  # columns, which have kernels of their own with as few lanes
 _MOST_TILES = 4  # at once; each takes two address registers
 _MOST_STREAMS = 8  # columns read side by side from memory, unless one vector has more
-# The kernels come in each height for four kinds of B: wide or narrow, by rows or crosswise. One more
+# Kernels come in each height for four kinds of B: wide or narrow, by rows or crosswise. One more
 # is for a single row against a crosswise B that is in cache, which can take twice the streams.
 _CACHED_ROW = 4 * MOST_BUNDLE_ROWS
 _MOST_COLUMNS = 1024  # between two looks for Ctrl-C

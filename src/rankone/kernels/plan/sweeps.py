@@ -85,8 +85,10 @@ def configure_strips(product: Product, plan: Plan) -> None:
         mr.set(maximum(1, kernels.mr // 2))
     with when(~plan.packs_a & (n <= kernels.nr + kernels.lanes)):  # one tile spans C
         mr.set(kernels.heights[kernels.whole_vectors(n) >> (bit_length(kernels.lanes) - 1)])
-    with when(kernels.wide & ~plan.packs_a & (m > mr) & (m < _FEW_STRIPS * mr)):
-        mr.set(ceil_div(m, ceil_div(m, mr)))  # as many strips, but none too thin for the FMA units
+    uneven = (m > mr) & (m < _FEW_STRIPS * mr)
+    with when(kernels.wide & ~plan.packs_a & uneven):
+        with when(~kernels.b_packed | (m % mr == 1)):  # two rows keep up with a packed B
+            mr.set(ceil_div(m, ceil_div(m, mr)))  # as many strips, but none too thin
     plan.update(mr=mr, nr=kernels.nr)
     left_over = m % mr
     plan.needs |= STRIPS.bit(m >= mr, mr - 1) | STRIPS.bit(left_over > 0, maximum(left_over - 1, 0))
