@@ -25,6 +25,26 @@ print(time.perf_counter() - start)
 assert (c == {n}).all()
 """
 
+# A dozen ordinary small products, in four dtypes, as a plain NumPy program writes them.
+_SMALL_SCRIPT = """
+import time, numpy as np
+start = time.perf_counter()
+import rankone
+rankone.accelerate()
+for dtype in ("float64", "float32", "int64", "complex128"):
+    def ones(*shape):
+        return np.ones(shape, dtype)
+    tall = ones(100, 8)
+    for a, b in [
+        (ones(3, 3), ones(3, 3)), (ones(4, 4), ones(4)), (ones(10, 20), ones(20, 5)),
+        (ones(50, 50), ones(50, 50)), (tall.T, tall), (ones(100), ones(100)),
+        (ones(64, 100), ones(100)), (ones(100), ones(100, 30)), (ones(20, 3, 3), ones(20, 3, 3)),
+        (ones(17, 40), ones(23, 40).T), (ones(2, 300), ones(300, 40)), (ones(99, 99), ones(99, 99)),
+    ]:
+        assert (a @ b == a.shape[-1]).all()
+print(time.perf_counter() - start)
+"""
+
 _NEW_SHAPES = """
 import time, numpy as np, {library}
 random = np.random.default_rng({seed})
@@ -99,6 +119,8 @@ def _start_up(threads: int, seed: int) -> None:
         print(
             f"import and a first {n}x{n} product, beyond NumPy's import: {warm} warm, {cold} cold"
         )
+    cold, warm = map(duration, _cold_and_warm(_SMALL_SCRIPT, threads))
+    print(f"import, accelerate and a dozen small products in four dtypes: {warm} warm, {cold} cold")
 
 
 def _new_shapes(threads: int, seed: int) -> None:
