@@ -30,10 +30,12 @@ def entries() -> list[Path]:
 def _generator_digest() -> str | None:
     """None in a zip file or a frozen program, where no source tells one release from the next."""
     package, layers = Path(__file__).parents[1], ("codegen", "kernels", "runtime")
-    sources = [source for layer in layers for source in sorted((package / layer).rglob("*.py"))]
+    folders = (entry for layer in layers for entry in os.walk(package / layer))
+    sources = sorted(f"{at}/{x}" for at, _, names in folders for x in names if x.endswith(".py"))
     digest = hashlib.sha256(sys.version.encode())
     for source in sources:
-        digest.update(source.read_bytes())
+        with open(source, "rb", buffering=0) as file:
+            digest.update(file.read())
     return digest.hexdigest() if sources else None
 
 

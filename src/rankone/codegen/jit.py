@@ -47,8 +47,11 @@ _uncached = count()
 
 @cache
 def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()  # not only this CPU's, so that others' assembly can be read
-    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    if target.triple != llvm.get_process_triple():  # so that other CPUs' assembly can be read
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     features = ",".join(f"+{feature}" for feature in target.features)
     return llvm.Target.from_triple(target.triple).create_target_machine(

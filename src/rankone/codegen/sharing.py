@@ -30,6 +30,7 @@ class Shared(Generic[_Struct]):
         return self._struct(symbol(self._name))
 
 
+@cache
 def load_plain(generate: Callable[..., Function], *descriptors: object) -> int:
     """Load code that does no arithmetic, and so is the same whatever the target."""
     return jit.load(runnable_targets()["baseline"], generate, *descriptors, quick=True)

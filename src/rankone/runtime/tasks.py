@@ -6,7 +6,7 @@ from typing import Annotated
 from rankone.codegen import atomics
 from rankone.codegen.control import call_through, function, leave, loop, repeat, subroutine, when
 from rankone.codegen.machine import FloatMode
-from rankone.codegen.memory import NULL, Pointer, stack
+from rankone.codegen.memory import NULL, Cursor, Pointer, stack
 from rankone.codegen.structs import Flag, Struct
 from rankone.codegen.types import HUGE, I64
 from rankone.codegen.values import Int, Value, Variable, minimum, select
@@ -46,15 +46,16 @@ def run_job(job: Job, threads: Int, cycles: Int) -> Int:
     team.update(
         work=_help.address, members=minimum(threads, job.tasks), limit=settings.shared_limit()
     )
-    space = Workspace(workspace.claim(threads * job.scratch + flags + job.shared_size))
-    with when(space.address == NULL):
-        leave(FAILED)
-    places = space.data + threads * job.scratch
-    job.update(
-        memory=space.data, places=places, shared=places + flags, next_task=0, stop=0, errors=0
-    )
-    for place in loop(threads):
-        job.places[place] = (place == 0).to(I64)
+    job.update(next_task=0, stop=0, errors=0, memory=NULL)
+    space = Cursor(NULL)
+    with when(job.scratch + job.shared_size > 0):
+        space.set(workspace.claim(threads * job.scratch + flags + job.shared_size))
+        with when(space == NULL):
+            leave(FAILED)
+        places = Workspace(space).data + threads * job.scratch
+        job.update(memory=Workspace(space).data, places=places, shared=places + flags)
+        for place in loop(threads):
+            job.places[place] = (place == 0).to(I64)
 
     mode = FloatMode()
     with pool.leading(team, cycles, lambda: _look(job)):
@@ -62,7 +63,8 @@ def run_job(job: Job, threads: Int, cycles: Int) -> Int:
     with when((job.conclude != NULL) & (job.stop == 0)):
         call_through(job.conclude, job)
     errors = mode.restore() | job.errors
-    workspace.release(space)
+    with when(space != NULL):
+        workspace.release(Workspace(space))
     return select(job.stop == 0, errors, FAILED)
 
 
@@ -81,10 +83,12 @@ def run_briefly(work: Callable[[Worker], object]) -> Int:
 def _help(job: Job) -> None:
     """A guest's share. There are never more members than places, so it finds one."""
     mode, place = FloatMode(), Variable(1)
-    with repeat(lambda: ~atomics.replace(job.places + place, 0, 1)):
-        place.set(place % (job.team.members - 1) + 1)
+    with when(job.scratch > 0):
+        with repeat(lambda: ~atomics.replace(job.places + place, 0, 1)):
+            place.set(place % (job.team.members - 1) + 1)
     _take_tasks(job, place)
-    atomics.exchange(job.places + place, 0)
+    with when(job.scratch > 0):
+        atomics.exchange(job.places + place, 0)
     errors = mode.restore()
     with when(errors != 0):
         atomics.set_bits(job.field("errors"), errors)

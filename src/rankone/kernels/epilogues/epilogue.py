@@ -158,7 +158,6 @@ class Epilogue:
 
 
 @final
-@dataclass(frozen=True)
 class Store(Epilogue):
     located = False
 

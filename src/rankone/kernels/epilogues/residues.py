@@ -29,7 +29,6 @@ _U128 = Type("uint", 128)
 _ROUNDABLE = 1 << 51  # the size up to which ROUNDER works
 
 
-@dataclass(frozen=True)
 class Reduce(Epilogue):
     """Stores totals modulo a number."""
 
@@ -39,13 +38,11 @@ class Reduce(Epilogue):
         return b""
 
 
-@dataclass(frozen=True)
 class LowestBit(Reduce):
     def apply(self, sums: Value, total: Element, site: Site) -> Value:
         return convert(sums & 1, total, self.c)
 
 
-@dataclass(frozen=True)
 class ReduceInFloats(Reduce):
     """For totals below 2^51, whose quotient a reciprocal gives to within one."""
 
@@ -60,7 +57,6 @@ class ReduceInFloats(Reduce):
         return nearest_integer(select(rest < 0, rest + modulus, rest))
 
 
-@dataclass(frozen=True)
 class ReduceDigits(Reduce):
     """Multiplies each digit by its weight in Shoup's way, which needs no division."""
 

@@ -107,7 +107,6 @@ class Metric:
         return offsets - totals
 
 
-@dataclass(frozen=True)
 class Euclidean(Metric):
     def distance(self, x: Row, y: Row, total: Value) -> Value:
         def gap(p: Int, count: int) -> Value:
@@ -120,7 +119,6 @@ class Euclidean(Metric):
         return 0.5 * (scaled := distance * scale) * scaled
 
 
-@dataclass(frozen=True)
 class Cosine(Metric):
     """1 - cos, which is half the squared distance between unit vectors. A zero vector is at 1."""
 
@@ -142,7 +140,6 @@ class Cosine(Metric):
         return distance.get()
 
 
-@dataclass(frozen=True)
 class Dot(Metric):
     """Minus the dot product."""
 
@@ -160,7 +157,6 @@ class Dot(Metric):
         return -product
 
 
-@dataclass(frozen=True)
 class Hamming(Metric):
     """The product's sum, in the arithmetic `Differences`, is the distance itself."""
 
@@ -171,7 +167,6 @@ class Hamming(Metric):
         return totals.to(F32)
 
 
-@dataclass(frozen=True)
 class DifferencesOfBytes(Arithmetic):
     """As `Differences`, with one boolean in each lane."""
 
@@ -179,7 +174,6 @@ class DifferencesOfBytes(Arithmetic):
         return [sums[0] + (a[0] ^ b)]
 
 
-@dataclass(frozen=True)
 class Differences(Bits):
     """Counts where two rows of booleans differ."""
 

@@ -94,7 +94,6 @@ class Arithmetic:
         return None
 
 
-@dataclass(frozen=True)
 class Complex(Arithmetic):
     """Four real chains. B stays interleaved, and meets A's real part and its imaginary part."""
 

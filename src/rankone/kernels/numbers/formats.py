@@ -41,12 +41,10 @@ class Fields(Format):
         return convert(elements, source, self.field)
 
 
-@dataclass(frozen=True)
 class Truths(Format):
     """Booleans as 0 and 1. An array may use any byte but 0 for true, so none is read in place."""
 
 
-@dataclass(frozen=True)
 class TruthBits(Format):
     """A bit for each step, which is set where the element isn't zero."""
 

@@ -1,6 +1,5 @@
 """Arithmetics for integers and booleans. Sums wrap, so their order never matters."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from rankone.codegen.machine import add_bit_counts, add_pair_products, add_quad_products
@@ -12,7 +11,6 @@ from rankone.kernels.numbers.elements import BOOLEAN, INT8, INT16, INT32, INT64,
 from rankone.kernels.numbers.formats import Fields, TruthBits, Truths
 
 
-@dataclass(frozen=True)
 class Narrow(Arithmetic):
     """Exact for operands of small magnitude only. A number has b bits if -2^b ≤ it < 2^b."""
 
@@ -28,7 +26,6 @@ class Narrow(Arithmetic):
         return full_range(self.total)
 
 
-@dataclass(frozen=True)
 class Fused(Narrow):
     """Several steps of k in each 32-bit lane, multiplied and summed by one instruction."""
 
@@ -42,7 +39,6 @@ class Fused(Narrow):
         return sums[0].to(self.total.scalar)
 
 
-@dataclass(frozen=True)
 class Pairs(Fused):
     """x86's pmaddwd or vpdpwssd."""
 
@@ -53,7 +49,6 @@ class Pairs(Fused):
         return [add_pair_products(sums[0], a[0], b)]
 
 
-@dataclass(frozen=True)
 class Quads(Fused):
     """Arm's sdot."""
 
@@ -64,7 +59,6 @@ class Quads(Fused):
         return [add_quad_products(sums[0], a[0], b)]
 
 
-@dataclass(frozen=True)
 class Words(Narrow):
     """64-bit products of 32-bit operands, which take one multiplication and not three."""
 
@@ -78,7 +72,6 @@ class Words(Narrow):
         return self
 
 
-@dataclass(frozen=True)
 class SplitWords(Arithmetic):
     """Any 64-bit product from two 32-bit multiplications: low·low + (low·high + high·low)·2^32."""
 
@@ -104,7 +97,6 @@ class SplitWords(Arithmetic):
         return sums[0] + (crossed + (crossed >> 32) << 32)
 
 
-@dataclass(frozen=True)
 class AnyOfBytes(Arithmetic):
     """An OR of ANDs, a byte a lane."""
 
@@ -120,7 +112,6 @@ class AnyOfBytes(Arithmetic):
         return any_lane(sums[0] != 0)
 
 
-@dataclass(frozen=True)
 class Bits(Arithmetic):
     """Booleans packed 32 steps of k to a lane. This one counts where both are true."""
 
@@ -141,7 +132,6 @@ class Bits(Arithmetic):
         return ((sums[0] & 0xFFFF) + (sums[0] >> 16)).to(self.total.scalar)
 
 
-@dataclass(frozen=True)
 class AnyOfBits(Bits):
     """An OR of ANDs."""
 

@@ -33,13 +33,11 @@ class Digits(Element):
 TWO_DIGITS, FOUR_DIGITS = (Digits(f"{count} digits", "integer", I64, count) for count in (2, 4))
 
 
-@dataclass(frozen=True)
 class LowestBits(TruthBits):
     def admit(self, elements: Value, source: Element) -> Value:
         return convert(elements, source, UINT8) & 1 != 0
 
 
-@dataclass(frozen=True)
 class RoughLimb(Format):
     """The residue as a float64 whose low half is replaced by the residue as an int32.
 
@@ -50,13 +48,11 @@ class RoughLimb(Format):
         return elements.to(F64).view(I64) & ~_LOW | elements.to(I64) & _LOW
 
 
-@dataclass(frozen=True)
 class SignedLimbs(Format):
     def admit(self, elements: Value, source: Element) -> Value:
         return elements + ((elements & 1 << 31) << 1)  # a negative low limb borrows
 
 
-@dataclass(frozen=True)
 class Parity(Bits):
     """An XOR of ANDs of lowest bits. Only the lowest bit of a total is right."""
 
@@ -76,7 +72,6 @@ class Parity(Bits):
         return folded.to(self.total.scalar)
 
 
-@dataclass(frozen=True)
 class SplitPairs(Pairs):
     """Pairs of 16-bit residues. One chain wraps, and one on B's high bytes tells how often."""
 
@@ -97,7 +92,6 @@ class SplitPairs(Pairs):
         return (high.to(I64) << 8) + (wrapped - (high << 8)).to(I64)
 
 
-@dataclass(frozen=True)
 class OneLimb(Arithmetic):
     """32-bit residues. A 64-bit chain wraps, and a floating-point one tells how often."""
 
@@ -115,7 +109,6 @@ class OneLimb(Arithmetic):
         return _interleave(*_unwrap(*sums))
 
 
-@dataclass(frozen=True)
 class TwoLimbs(OneLimb):
     """63-bit residues, as two signed 32-bit limbs.
 

@@ -65,7 +65,7 @@ class Triangle(Blocked):
         ):
             blocks.set(blocks + 1)
         # Only the last block may end in a thinner strip, since `configure` asked for just that one.
-        side = minimum(n, round_up(ceil_div(n, blocks), plan.mr * _STEP))
+        side = minimum(n, round_up(ceil_div(n, blocks), plan.mr))
         across = ceil_div(n, side)
         plan.update(mc=side, nb=side, row_blocks=across, column_blocks=across)
         plan.tasks = across * across * plan.k_blocks
