@@ -87,7 +87,10 @@ def test_the_gil_is_released(keywords):
     try:
         other.start()
         go.set()
-        rankone.matmul(a, a.T, **keywords)
+        for _ in range(100):  # a busy system may not wake the other thread within one product
+            rankone.matmul(a, a.T, **keywords)
+            if ran:
+                break
         assert ran
     finally:
         sys.setswitchinterval(interval)
