@@ -80,8 +80,9 @@ def _optimised(code: Function, name: str, module: Module, quick: bool = False) -
     machine = _machine(target)
     with ExitStack() as owned:
         try:
-            context = owned.enter_context(llvm.create_context())
-            parsed = owned.enter_context(llvm.parse_assembly(module.ir, context))
+            # On Python 3.15 `enter_context` imports a module, which fails as Python exits.
+            owned.callback((context := llvm.create_context()).close)
+            owned.callback((parsed := llvm.parse_assembly(module.ir, context)).close)
             parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
             parsed.verify()
         except RuntimeError as error:

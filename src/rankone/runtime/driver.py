@@ -1,7 +1,7 @@
 """The native driver that every entry calls: arrange, choose a path, get its kernels, and run it."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from rankone.codegen.control import function, leave, when
 from rankone.codegen.memory import NULL, Pointer
@@ -81,9 +81,18 @@ def _choose_path(product: Product, plan: Plan) -> Pointer:
 @contextmanager
 def _taking(path: Path, product: Product, plan: Plan) -> Iterator[None]:
     """The block runs, with the plan configured, if the product meets this path's conditions."""
-    with ExitStack() as branches:
-        for condition in path.conditions(product, plan):
-            branches.enter_context(when(condition))
+    with _when_all(iter(path.conditions(product, plan))):
         plan.update(path=PATHS.index(path))
         path.configure(product, plan)
         yield
+
+
+@contextmanager
+def _when_all(conditions: Iterator[Int]) -> Iterator[None]:
+    """Nested branches. An ExitStack would import a module on Python 3.15, even as it exits."""
+    condition = next(conditions, None)
+    if condition is None:
+        yield
+    else:
+        with when(condition), _when_all(conditions):
+            yield
