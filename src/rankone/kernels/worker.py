@@ -8,6 +8,7 @@ from rankone.codegen.values import Int, Operand, select
 
 # Under 1 ms, which page faults, subnormals or an epilogue can make hundreds of times longer.
 CYCLES_A_LOOK = 2_000_000
+COLUMNS_A_LOOK = 1024  # at most, on paths that sum a whole group of k in one call
 
 
 class Worker(Struct):

@@ -11,9 +11,8 @@ from rankone.kernels.plan.path import Path, bands
 from rankone.kernels.plan.plan import Plan, whole_lines
 from rankone.kernels.product import Product
 from rankone.kernels.recipe import Blueprint, Part, Recipe
-from rankone.kernels.worker import Worker
+from rankone.kernels.worker import COLUMNS_A_LOOK, Worker
 
-_MOST_COLUMNS = 1024  # between two looks for Ctrl-C
 _ROW_PANEL = 8  # items, which are converted at once
 _BAND_BYTES = 8192  # of rows of A, which stay in L1 while B goes by
 
@@ -48,7 +47,7 @@ class Dots(Path):
 
     def size_blocks(self, product: Product, plan: Plan) -> None:
         kernels, depth = product.kernels, minimum(product.k, GROUP)
-        plan.update(kc=GROUP, nc=minimum(plan.nb, _MOST_COLUMNS), band=1)
+        plan.update(kc=GROUP, nc=minimum(plan.nb, COLUMNS_A_LOOK), band=1)
         with when(plan.mc > 1):  # the bands then share B, which should stay in L2
             fitting = round_up(1 + kernels.l2 // 2 // (depth * kernels.b_size), plan.nr)
             rows = round_up(1 + _BAND_BYTES // (depth * kernels.a_size), plan.mr)

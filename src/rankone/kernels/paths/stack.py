@@ -10,7 +10,7 @@ from rankone.kernels.plan.shapes import has_own_kernel, is_tiny
 from rankone.kernels.product import Product
 from rankone.kernels.worker import Worker
 
-_MEMBER_CYCLES, _ROW_CYCLES = 40, 8  # what other paths spend on each, besides its arithmetic
+_MEMBER_CYCLES, ROW_CYCLES = 40, 8  # what other paths spend on each, besides its arithmetic
 
 
 class Stack(Path):
@@ -20,7 +20,7 @@ class Stack(Path):
 
     def conditions(self, product: Product, plan: Plan) -> Iterator[Value]:
         yield (product.axes > 0) & is_tiny(product, product.m)
-        cost = plan.cycles + product.batch_size() * (_MEMBER_CYCLES + product.m * _ROW_CYCLES)
+        cost = plan.cycles + product.batch_size() * (_MEMBER_CYCLES + product.m * ROW_CYCLES)
         yield has_own_kernel(product, plan, product.m, product.last_axis, 0, cost)
 
     def configure(self, product: Product, plan: Plan) -> None:

@@ -18,7 +18,7 @@ from rankone.kernels.plan.path import Path, bands
 from rankone.kernels.plan.plan import Plan
 from rankone.kernels.product import Product
 from rankone.kernels.recipe import Blueprint, Part, Recipe
-from rankone.kernels.worker import Worker
+from rankone.kernels.worker import COLUMNS_A_LOOK, Worker
 
 _NARROW = 4  # columns, which have kernels of their own with as few lanes
 _MOST_TILES = 4  # at once; each takes two address registers
@@ -26,7 +26,6 @@ _MOST_STREAMS = 8  # columns read side by side from memory, unless one vector ha
 # Kernels come in each height for four kinds of B: wide or narrow, by rows or crosswise. One more
 # is for a single row against a crosswise B that is in cache, which can take twice the streams.
 _CACHED_ROW = 4 * MOST_BUNDLE_ROWS
-_MOST_COLUMNS = 1024  # between two looks for Ctrl-C
 
 
 def _bundle(recipe: Recipe, variant: int) -> Blueprint | None:
@@ -77,7 +76,7 @@ class Thin(Path):
         plan.needs |= BUNDLE.bit(True, plan.variant)
 
     def size_blocks(self, product: Product, plan: Plan) -> None:
-        plan.update(kc=GROUP, nc=minimum(plan.nb, _MOST_COLUMNS), band=plan.mc)
+        plan.update(kc=GROUP, nc=minimum(plan.nb, COLUMNS_A_LOOK), band=plan.mc)
 
     def multiply(self, piece: Product, plan: Plan, worker: Worker) -> None:
         k, lanes, a, b = piece.k, plan.nr, piece.a, piece.b
